@@ -1,0 +1,1 @@
+"""Corpus → tokens → windows → hidden states → records. Internal."""

@@ -1,0 +1,58 @@
+"""Gathers scored blocks into parts, and commits them often enough that a crash costs little."""
+
+import time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tailwh.ingest import records
+from tailwh.ingest.checkpoint import Checkpoint
+from tailwh.ingest.model import broken_logits
+from tailwh.ingest.planner import Block
+from tailwh.ingest.reducers.layout import PAIR_LAYOUT, TOKEN_LAYOUT
+from tailwh.ingest.scorer import Scores
+from tailwh.ingest.task import Output
+from tailwh.warehouse.parts import combine_records, commit_part
+from tailwh.warehouse.ranges import Range
+from tailwh.warehouse.runs import Entry
+
+COMMIT_SECONDS = 10
+_COMMIT_ROWS = 2**20
+
+
+class Committer:
+    def __init__(self, entry: Entry, output: Output, checkpoint: Checkpoint) -> None:
+        self._entry, self._output, self._checkpoint = entry, output, checkpoint
+        self._pending: list[tuple[dict[str, pa.Table], dict[str, Any]]] = []
+        self._last_commit = time.monotonic()
+
+    def add(self, block: Block, rows: Range, scores: Scores) -> None:
+        start, end = rows
+        if self._pending and self._pending[-1][1]["end"] != start:
+            self.flush()
+        values = scores.records(self._output, start, end)
+        is_pair = self._output.oracle is not None
+        broken = np.isnan(values[:, (PAIR_LAYOUT if is_pair else TOKEN_LAYOUT).index["entropy"]])
+        if broken.any():
+            doc = records.keys(block, start, end)["doc"][broken.argmax()]
+            label = self._entry.label if is_pair else self._checkpoint.label
+            raise broken_logits(label, self._checkpoint.dtype, f"in document {doc}")
+        if is_pair:
+            tables = records.pair_tables(block, start, end, values)
+        else:
+            tables = records.run_tables(block, start, end, values, self._checkpoint.tokenizer)
+        record = records.commit_record(block, start, end)
+        record |= {"devices": [scores.device], "batch_tokens": scores.batch_tokens}
+        self._pending.append((tables, record))
+        overdue = time.monotonic() - self._last_commit >= COMMIT_SECONDS
+        if overdue or end - self._pending[0][1]["start"] >= _COMMIT_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, []
+        if pending:
+            tables = {kind: pa.concat_tables(p[kind] for p, _ in pending) for kind in pending[0][0]}
+            record = combine_records([record for _, record in pending])
+            commit_part(self._entry.store, self._entry.folder, tables, record)
+        self._last_commit = time.monotonic()

@@ -1,0 +1,162 @@
+"""Corpora read through `datasets`: Hub data sets, the built-ins there, and saved folders."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+from tailwh.ingest.corpus.documents import FIELD_OPTIONS, ReadOptions, Record, Source
+from tailwh.ingest.corpus.formats import read_batches
+from tailwh.ingest.hashing import hash_file
+from tailwh.warehouse.errors import TailwhError, first_line, unknown
+
+
+@dataclass(frozen=True)
+class Address:
+    path: str
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+    file: str | None = None
+
+
+BUILT_IN = {
+    "pile-test": Address(
+        "EleutherAI/pile_val_test",
+        split="test",
+        revision="05b327037e6301f256d8df32193756edc4c8e3bd",
+        file="test.jsonl",
+    ),
+    "wikitext": Address("Salesforce/wikitext", config="wikitext-2-raw-v1", split="test"),
+}
+_ARTICLE_HEADING = re.compile(r" = ([^=].*) = \n")
+_HUB_TIMEOUT_SECONDS = 10
+
+
+@contextmanager
+def _dataset_errors(label: str) -> Iterator[None]:
+    try:
+        yield
+    except TailwhError:
+        raise
+    except Exception as error:  # `datasets` lets the errors of many libraries through
+        cause = " ".join(str(error).split("\n")[:2]).strip() or type(error).__name__
+        raise TailwhError(f"Cannot read {label}: {cause}") from error
+
+
+def _hub_commit(address: Address, label: str) -> str:
+    from huggingface_hub import HfApi
+
+    try:
+        info = HfApi().dataset_info(
+            address.path, revision=address.revision, timeout=_HUB_TIMEOUT_SECONDS
+        )
+    except Exception as error:
+        raise TailwhError(
+            f"Cannot get {label} from the Hugging Face Hub: {first_line(error)}\n"
+            "Check the name, your connection and `hf auth login`, or pass a local file."
+        ) from None
+    return str(info.sha)
+
+
+def _folder_id(folder: Path) -> list[tuple[str, str]]:
+    names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [
+        (name.as_posix(), hash_file(folder / name))
+        for name in names
+        if not any(part.startswith((".", "cache-")) for part in name.parts)
+    ]
+
+
+def _choose_split(splits: Any, split: str | None, label: str) -> Any:
+    if split is None and len(splits) > 1:
+        raise TailwhError(f"{label} has the splits {', '.join(splits)}. Choose one with --split.")
+    if split is not None and split not in splits:
+        raise unknown("split", split, splits)
+    return splits[split or next(iter(splits))]
+
+
+def _articles(rows: Iterable[Record]) -> Iterator[Record]:
+    """WikiText has a row per line. A heading stands between blank lines, unlike a formula."""
+    lines = chain((row["text"] or " \n" for _, row in rows), [" \n"])
+    title, article, previous = None, list[str](), ""
+    for line, following in pairwise(lines):
+        heading = _ARTICLE_HEADING.fullmatch(line)
+        if heading and not previous.strip() and not following.strip():
+            if title is not None:
+                yield title, {"title": title, "text": "".join(article)}
+            title, article = heading[1], []
+        article.append(line)
+        previous = line
+    if title is not None:
+        yield title, {"title": title, "text": "".join(article)}
+
+
+def open_dataset(spec: str, options: ReadOptions) -> Source:
+    if spec in BUILT_IN:
+        address, accepts = BUILT_IN[spec], frozenset[str]()
+    else:
+        path, revision = spec.removeprefix("hf:"), ""
+        if not Path(path).is_dir():
+            path, _, revision = path.partition("@")
+        address = Address(path, options.config, options.split, revision or None)
+        accepts = FIELD_OPTIONS | {"config", "split"}
+    content_id: Any = [address.path, address.config, address.split]
+    if Path(address.path).is_dir():
+        address, content_id = replace(address, revision=None), _folder_id(Path(address.path))
+    else:
+        address = replace(address, revision=_hub_commit(address, spec))
+
+    import datasets
+
+    with _dataset_errors(spec):
+        splits = datasets.load_dataset(
+            address.path,
+            address.config,
+            data_files={address.split: address.file} if address.file else None,
+            revision=address.revision,
+            streaming=True,
+        )
+    dataset = _choose_split(splits, address.split, spec)
+
+    def rows() -> Iterator[Record]:
+        with _dataset_errors(spec):
+            yield from read_batches(dataset.with_format("arrow").iter(256), spec)
+
+    described = (dataset.info.splits or {}).get(str(dataset.split))
+    return Source(
+        label=spec,
+        stem=spec if spec in BUILT_IN else Path(address.path).name,
+        content_id=[content_id, spec == "wikitext"],
+        records=(lambda: _articles(rows())) if spec == "wikitext" else rows,
+        accepts=accepts,
+        size=described.num_examples if described and spec != "wikitext" else None,
+        revision=address.revision,
+    )
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or all(
+        (folder / name).is_file() for name in ("state.json", "dataset_info.json")
+    )
+
+
+def open_saved_dataset(spec: str, options: ReadOptions) -> Source:
+    import datasets
+
+    folder, accepts = Path(spec).expanduser().resolve(), FIELD_OPTIONS
+    with _dataset_errors(spec):
+        dataset = datasets.load_from_disk(str(folder))
+    if isinstance(dataset, dict):
+        dataset, accepts = _choose_split(dataset, options.split, spec), accepts | {"split"}
+    return Source(
+        label=spec,
+        stem=folder.name,
+        content_id=_folder_id(folder),
+        records=lambda: read_batches(dataset.with_format("arrow").iter(256), spec),
+        accepts=accepts,
+        size=len(dataset),
+    )

@@ -1,0 +1,137 @@
+"""Which files a path, folder, glob, S3 URL or standard input stands for."""
+
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from tailwh.ingest.hashing import hash_file
+from tailwh.warehouse.errors import Notify, TailwhError, unknown
+from tailwh.warehouse.runs import MARKER
+from tailwh.warehouse.s3 import s3_errors, s3_filesystem
+
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+FORMATS = {
+    **dict.fromkeys([".txt", ".text", ".md", ".rst", ".raw"], "text"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".feather"], "arrow"),
+    **dict.fromkeys([".tsv", ".tab"], "tsv"),
+    ".csv": "csv",
+}
+_NOT_CORPUS = re.compile(r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE)
+
+
+@dataclass
+class File:
+    name: str
+    size: int
+    open: Callable[[], IO[bytes]]
+    content_id: str
+    unchanged: Callable[[], bool] = lambda: True
+
+
+def split_name(name: str) -> tuple[str, str | None, str | None]:
+    """A file's stem, format and compression, by its extensions."""
+    path = PurePosixPath(name)
+    if compression := COMPRESSIONS.get(path.suffix.lower()):
+        path = path.with_suffix("")
+    kind = FORMATS.get(path.suffix.lower())
+    return path.stem if kind else path.name, kind, compression
+
+
+def local_file(path: Path, name: str) -> File:
+    def stamp() -> tuple[int, int]:
+        stat = path.stat()
+        return stat.st_size, stat.st_mtime_ns
+
+    before = stamp()
+    return File(
+        name, before[0], lambda: path.open("rb"), hash_file(path), lambda: stamp() == before
+    )
+
+
+def _spooled(stream: IO[bytes], name: str) -> File:
+    """A pipe can be read once, and a run's identity needs all of it first."""
+    spool = tempfile.TemporaryDirectory(prefix="tailwh-")
+
+    def path() -> Path:  # the closure keeps the folder alive for as long as the File
+        return Path(spool.name) / "input"
+
+    with path().open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return File(name, path().stat().st_size, lambda: path().open("rb"), hash_file(path()))
+
+
+def _corpus_files(names: list[str], folder: str, notify: Notify) -> list[str]:
+    warehouses = tuple(n.removesuffix(MARKER) for n in names if PurePosixPath(n).name == MARKER)
+    visible = [
+        name
+        for name in sorted(names)
+        if not name.startswith(warehouses)
+        and not any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
+    ]
+    eligible = [name for name in visible if not _NOT_CORPUS.fullmatch(PurePosixPath(name).name)]
+    chosen = [name for name in eligible if split_name(name)[1]] or eligible
+    if left_out := sorted(set(visible) - set(chosen)):
+        notify(
+            f"Left out {len(left_out)} of the files in {folder}: {', '.join(left_out[:3])}"
+            f"{', …' if len(left_out) > 3 else ''}. A glob chooses files exactly."
+        )
+    return chosen
+
+
+def _on_s3(url: str, notify: Notify) -> list[File]:
+    filesystem = s3_filesystem()
+    path = url.removeprefix("s3://").rstrip("/")
+    with s3_errors(url):
+        found: dict[str, Any] = filesystem.find(path, detail=True)
+        if not found and glob.has_magic(path):
+            matches = filesystem.glob(path, detail=True)
+            found = {key: info for key, info in sorted(matches.items()) if info["type"] == "file"}
+        elif path not in found:
+            names = _corpus_files([key.removeprefix(path + "/") for key in found], url, notify)
+            found = {f"{path}/{name}": found[f"{path}/{name}"] for name in names}
+    # s3fs pins each read to the object's ETag, so a replaced object fails instead of mixing.
+    return [
+        File(f"s3://{key}", info["size"], partial(filesystem.open, key, "rb"), info["ETag"])
+        for key, info in found.items()
+    ]
+
+
+def locate(spec: str, notify: Notify) -> list[File]:
+    path = Path(spec).expanduser()
+    if spec == "-":
+        return [_spooled(sys.stdin.buffer, "standard input")]
+    if spec.startswith("s3://"):
+        files = _on_s3(spec, notify)
+    elif path.is_file():
+        return [local_file(path, spec)]
+    elif path.is_dir():
+        names = [
+            (Path(folder) / name).relative_to(path).as_posix()
+            for folder, _, file_names in os.walk(path, followlinks=True)
+            for name in file_names
+        ]
+        files = [local_file(path / n, str(path / n)) for n in _corpus_files(names, spec, notify)]
+    elif path.exists():
+        with path.open("rb") as pipe:
+            return [_spooled(pipe, spec)]
+    elif glob.has_magic(spec):
+        matches = sorted(glob.glob(str(path), recursive=True))
+        files = [local_file(Path(match), match) for match in matches if Path(match).is_file()]
+    elif path.suffix or path.parent != Path():
+        raise TailwhError(f"The corpus {spec} does not exist. Check the path.")
+    else:
+        hint = unknown("corpus", spec, ["demo", "pile-test", "wikitext"])
+        raise TailwhError(f"{hint}\nA corpus can also be a file, folder, glob, - or hf:DATASET.")
+    if not files:
+        raise TailwhError(f"The corpus {spec} matches no files. Check the path.")
+    return files

@@ -1,0 +1,160 @@
+"""A vector of eight floats for numba, which LLVM lowers to the machine's SIMD instructions.
+
+Plain loops with conditional sums or maxima are not vectorised reliably, and ran up to forty
+times slower. Arithmetic and comparisons work as operators; a scalar operand is broadcast.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 8
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTS = ir.VectorType(ir.IntType(32), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    jit = numba.njit(error_model="numpy", nogil=True, **options)
+    return cast(Callable[[Function], Function], jit)
+
+
+compiled = _compiler()
+inlined = _compiler(forceinline=True)
+threaded = _compiler(parallel=True, cache=True)
+
+
+class _VectorType(numba.types.Type):  # type: ignore[misc]
+    pass
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _BITS if kind.name == "Mask" else _FLOATS)
+
+
+register_model(_VectorType)(_VectorModel)
+_VECTOR, _MASK = _VectorType("Vector"), _VectorType("Mask")
+
+
+def _operation(result: Any, emit: Callable[..., Any], arity: int) -> Any:
+    """An intrinsic whose scalar operands are broadcast before `emit` sees them."""
+
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        vectors = []
+        for kind, value in zip(signature.args, operands, strict=True):
+            if not isinstance(kind, _VectorType):
+                value = context.cast(builder, value, kind, numba.float32)
+                value = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
+                value = builder.shuffle_vector(value, value, _INTS(None))
+            vectors.append(value)
+        return emit(builder, *vectors)
+
+    typers = [
+        lambda _, a: (result(a), generate),
+        lambda _, a, b: (result(a, b), generate),
+        lambda _, a, b, c: (result(a, b, c), generate),
+    ]
+    return intrinsic(typers[arity - 1])
+
+
+def _overload(function: Any, operation: Any) -> None:
+    def implementation(a: Any, b: Any) -> Any:
+        applies = isinstance(a, _VectorType) or isinstance(b, _VectorType)
+        return (lambda a, b: operation(a, b)) if applies else None
+
+    overload(function, strict=False, jit_options={"forceinline": True})(implementation)
+
+
+def _arithmetic(name: str) -> Any:
+    return _operation(_VECTOR, lambda ir_, a, b: getattr(ir_, name)(a, b, flags=["contract"]), 2)
+
+
+def _comparison(symbol: str) -> Any:
+    return _operation(_MASK, lambda ir_, a, b: ir_.fcmp_ordered(symbol, a, b), 2)
+
+
+for _function, _name in [
+    (operator.add, "fadd"),
+    (operator.iadd, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+]:
+    _overload(_function, _arithmetic(_name))
+for _function, _name in [(operator.gt, ">"), (operator.ge, ">="), (operator.lt, "<")]:
+    _overload(_function, _comparison(_name))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+
+
+def _load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        return builder.load(_address(context, builder, array, *operands), align=4)
+
+    return _VECTOR(array, numba.intp), generate
+
+
+def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        builder.store(operands[2], _address(context, builder, array, *operands[:2]), align=4)
+
+    return numba.void(array, numba.intp, vector), generate
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _fold(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        for distance in (4, 2, 1):
+            partners = _INTS([lane ^ distance for lane in range(WIDTH)])
+            vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return _operation(numba.float32, emit, 1)
+
+
+def _ones_where(builder: Any, mask: Any) -> Any:
+    return builder.uitofp(mask, _FLOATS)
+
+
+def _any(builder: Any, mask: Any) -> Any:
+    bits = ir.IntType(WIDTH)
+    return builder.icmp_unsigned("!=", builder.bitcast(mask, bits), bits(0))
+
+
+def _power_of_two(builder: Any, n: Any) -> Any:
+    biased = builder.add(builder.fptosi(n, _INTS), _INTS([127] * WIDTH))
+    return builder.bitcast(builder.shl(biased, _INTS([23] * WIDTH)), _FLOATS)
+
+
+def _ceiling(builder: Any, vector: Any) -> Any:
+    name, kind = f"llvm.ceil.v{WIDTH}f32", ir.FunctionType(_FLOATS, [_FLOATS])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, [vector])
+
+
+# Loads and stores are unchecked: the array is contiguous and has WIDTH elements from the index.
+load: Any = intrinsic(_load)
+store: Any = intrinsic(_store)
+splat = _operation(_VECTOR, lambda _, vector: vector, 1)
+where = _operation(_VECTOR, lambda builder, mask, a, b: builder.select(mask, a, b), 3)
+ones_where = _operation(_VECTOR, _ones_where, 1)
+larger = _operation(_VECTOR, _larger, 2)  # the second operand if either is NaN
+ceiling = _operation(_VECTOR, _ceiling, 1)
+power_of_two = _operation(_VECTOR, _power_of_two, 1)
+integer_bits = _operation(_VECTOR, lambda b, v: b.bitcast(b.fptosi(v, _INTS), _FLOATS), 1)
+any_lane = _operation(numba.boolean, _any, 1)
+lane_sum = _fold(lambda builder, a, b: builder.fadd(a, b))
+lane_max = _fold(_larger)

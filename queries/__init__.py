@@ -1,0 +1,1 @@
+"""The stored analyses: one SQL file each."""

@@ -1,0 +1,3 @@
+from tailwh.cli import main
+
+main()

@@ -1,0 +1,195 @@
+"""Every operation on a warehouse. The Python API and the CLI are both skins over this."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import duckdb
+
+from tailwh.terminal import notice
+from tailwh.warehouse import analyses, catalog, upkeep
+from tailwh.warehouse.analyses import Analysis
+from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.warehouse.runs import Entry, Inventory, remove_run
+from tailwh.warehouse.session import Library, Session
+from tailwh.warehouse.store import open_store
+from tailwh.warehouse.views import FEWEST_DOCUMENTS
+
+if TYPE_CHECKING:
+    from tailwh.ingest.job import Outcome
+    from tailwh.ingest.request import Request
+
+Result = TypeVar("Result")
+Fetch = Callable[[duckdb.DuckDBPyConnection], Result]
+
+DEFAULT_WAREHOUSE = "tailwh-warehouse"
+_SMALL_PARTS_TO_COMPACT = 64
+_FILE_ANALYSIS = "your_query"
+
+
+def _sql_error(error: duckdb.Error) -> TailwhError:
+    cause = str(error).split("\n\nLINE")[0].removeprefix("Invalid Input Error: ")
+    return TailwhError("\n".join([line for line in cause.splitlines() if line.strip()][:2]))
+
+
+class Service:
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        location = path or os.environ.get("TAILWH_WAREHOUSE") or DEFAULT_WAREHOUSE
+        self.store = open_store(os.fspath(location))
+        self.notify: Callable[[str], None] = notice
+
+    def refresh_catalog(self, inventory: Inventory | None = None) -> bool:
+        if stale := catalog.refresh(inventory or Inventory(self.store)):
+            self.notify(stale)
+        return not stale
+
+    def session(self, runs: list[str] | None = None, *, allow_empty: bool = False) -> Session:
+        inventory = Inventory(self.store)
+        if runs == []:
+            raise TailwhError("runs is empty. Name a run, or pass None for all.")
+        if not allow_empty:
+            inventory.require_runs(runs or ())
+        # A refresh looks at every run, which a query on one should not have to.
+        if not runs or catalog.has_moved(self.store):
+            self.refresh_catalog(inventory)
+        session = Session(inventory, runs)
+        for warning in session.warnings():
+            self.notify(warning)
+        return session
+
+    def analysis(self, name: str, library: Library | None = None) -> Analysis:
+        if name.lower().endswith(".sql"):
+            try:
+                return analyses.parse_user_file(
+                    _FILE_ANALYSIS, Path(name).read_bytes(), rename=True
+                )
+            except (OSError, TailwhError) as error:
+                raise TailwhError(f"Cannot run {name}: {first_line(error)}") from None
+        library = library or Library(Inventory(self.store))
+        if name in library.analyses:
+            return library.analyses[name]
+        raise TailwhError(library.broken.get(name) or unknown("query", name, library.analyses))
+
+    def execute(
+        self, session: Session, sql: str, fetch: Fetch[Result], analysis: Analysis | None = None
+    ) -> Result:
+        def attempt(session: Session) -> Result:
+            with session.connect(Library(session.inventory), sql, analysis) as connection:
+                return fetch(connection.execute(sql))
+
+        try:
+            try:
+                return attempt(session)
+            except (duckdb.IOException, FileNotFoundError):
+                # Compaction may have replaced a part since the session looked.
+                later = Session(Inventory(self.store), [run.run for run in session.runs])
+                if later.parts == session.parts:
+                    raise
+                for warning in later.warnings():
+                    self.notify(warning)
+                return attempt(later)
+        except duckdb.Error as error:
+            if self.store.root in str(error) and ".parquet" in str(error):
+                raise TailwhError(f"{first_line(error)}\nRun: tailwh verify") from None
+            raise _sql_error(error) from None
+
+    def query(
+        self, name: str, runs: list[str] | None, parameters: Mapping[str, Any], fetch: Fetch[Result]
+    ) -> Result:
+        analysis = self.analysis(name)
+        call = analysis.call(runs, parameters)
+        session = self.session(runs)
+        if analysis.header.get("Needs") == "an oracle" and not session.pairs:
+            raise TailwhError(
+                f"{name} needs an oracle, and {'these runs have' if runs else 'no run has'} "
+                f"{'none' if runs else 'one'}.\nAdd one with: tailwh ingest --model M --oracle BETTER"
+            )
+        return self.execute(session, call, fetch, analysis)
+
+    def sql(self, text: str, fetch: Fetch[Result]) -> Result:
+        if not text.strip():
+            raise TailwhError('There is no SQL to run. Try: tailwh sql "FROM tokens LIMIT 5"')
+        return self.execute(self.session(), text, fetch)
+
+    def remark(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Say aloud what an analysis's result says about itself."""
+        if not {"warning", "in_blocks"} & set(columns):
+            return
+        remarks, in_blocks = {}, {}
+        for row in rows:
+            record = dict(zip(columns, row, strict=True))
+            if record.get("warning"):
+                remarks[str(record["warning"])] = True
+            if record.get("in_blocks") is True:
+                in_blocks[str(record.get("run") or record.get("run_a"))] = True
+        for warning in remarks:
+            self.notify(f"Warning: {warning}")
+        if in_blocks:
+            self.notify(
+                f"{', '.join(in_blocks)}: under {FEWEST_DOCUMENTS} documents, so intervals "
+                "rest on blocks of tokens and describe those documents only."
+            )
+
+    def ingest(self, request: "Request", *, progress: bool) -> "Outcome":
+        from tailwh.ingest.corpus import open_corpus
+        from tailwh.ingest.hub_models import find_model
+        from tailwh.progress import ProgressBar
+
+        Inventory(self.store)  # refuses a newer format before any work
+        with ProgressBar(visible=progress) as bar:
+            bar.stage("Reading the corpus")
+            corpus = open_corpus(request.corpus, request.read, bar.notice)
+            for model in (*request.models, request.oracle):
+                if isinstance(model, str):  # a typo should not wait for torch
+                    find_model(model)
+            bar.stage("Starting")
+            from tailwh.ingest.job import Job
+
+            try:
+                outcome = Job(self.store, request, corpus, bar).run()
+            finally:
+                bar.stop()
+                current = self.refresh_catalog()
+        self._tidy(outcome.entries, _SMALL_PARTS_TO_COMPACT, current=current)
+        outcome.entries = [entry.reloaded() for entry in outcome.entries]
+        return outcome
+
+    def _tidy(self, entries: list[Entry], least_parts: int, *, current: bool) -> None:
+        if not current:  # a stale catalog still lists the parts that this would delete
+            return
+        for entry in entries:
+            with self.store.lock(f"{entry.folder} upkeep"):
+                ledger = entry.reloaded().ledger
+                if sum(len(group) - 1 for group in upkeep.mergeable(ledger)) >= least_parts - 1 > 0:
+                    upkeep.compact(ledger)
+                    ledger = entry.reloaded().ledger
+                if len(ledger.live) == len(ledger.commits) or self.refresh_catalog():
+                    upkeep.sweep(ledger)
+
+    def compact(self) -> tuple[int, int]:
+        """Merge small parts. Returns how many there were before and after."""
+        before = self.session()
+        current = self.refresh_catalog()
+        self._tidy(before.inventory.entries, 2, current=current)
+        return len(before.parts), len(Session(Inventory(self.store)).parts)
+
+    def verify(self) -> tuple[list[str], int]:
+        """What is damaged, and how many parts were checked."""
+        inventory = Inventory(self.store)
+        if not inventory.unreadable:
+            inventory.require_runs()
+        problems = [f"{key} is unreadable" for key in inventory.unreadable]
+        problems += [f"{folder} has no manifest" for folder in inventory.unowned_folders()]
+        for entry in inventory.entries:
+            problems += [f"{entry.label}: {problem}" for problem in upkeep.verify(entry.ledger)]
+        self.session(allow_empty=True)
+        return problems, sum(len(entry.ledger.commits) for entry in inventory.entries)
+
+    def remove(self, runs: list[str]) -> None:
+        inventory = Inventory(self.store)
+        if not inventory.unreadable:
+            inventory.require_runs(runs)
+        for run in dict.fromkeys(runs):
+            remove_run(self.store, run)
+        self.refresh_catalog()

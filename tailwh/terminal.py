@@ -1,0 +1,20 @@
+"""Text on a terminal stays text: nothing from a corpus or a name can act as a control code."""
+
+import re
+import sys
+
+# C0 and C1 controls, line separators, and the marks that reorder text.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def visible(text: str) -> str:
+    """Also shows the spaces at either end, which tell ' the' from 'the'."""
+    return re.sub(r"^\s+|\s+$", lambda match: "␣" * len(match[0]), inert(text))
+
+
+def notice(message: str) -> None:
+    print("\n".join(map(inert, message.split("\n"))), file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Parquet parts, run manifests and the DuckDB catalog. Internal."""

@@ -1,0 +1,4 @@
+"""The release, and the newest storage format that it reads and writes."""
+
+VERSION = "0.1.0"
+FORMAT = 1
