@@ -24,7 +24,7 @@ def tailwh(model, oracle=None):
             request = Request([model], texts, oracle=oracle, device="cpu")
             seconds = service.ingest(request, progress=False).scoring_seconds
             total = "SELECT sum(gold_logprob) FROM tokens GROUP BY run ORDER BY run LIMIT 1"
-            return service.sql(total, lambda cursor: cursor.fetchone()[0]), seconds
+            return service.sql(total, lambda statement: statement.cursor().fetchone()[0]), seconds
 
     return score
 

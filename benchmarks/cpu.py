@@ -95,7 +95,8 @@ def run_case(name, corpus, rounds):
                 results[label].append(job.result())
     print(f"\n{name}: {len(texts)} documents, {tokens:,} tokens, median of {rounds}")
     print(
-        f"{'':20}{'tokens/s':>9}{'range':>12}{'first / this':>14}{'start-up s':>12}{'peak MB':>9}{'loss':>9}"
+        f"{'':20}{'tokens/s':>9}{'range':>12}{'first / this':>14}"
+        f"{'start-up s':>12}{'peak MB':>9}{'loss':>9}"
     )
     medians = {label: statistics.median(r[1] for r in runs) for label, runs in results.items()}
     for label, runs in results.items():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailwh.ingest.allocator import page_out
 from tailwh.ingest.reducers.cpu import threads
 from tailwh.ingest.reducers.cpu_math import UNDERFLOW, Floats, exp
 from tailwh.ingest.reducers.simd import WIDTH, compiled, larger, load, store, threaded, where
@@ -28,7 +29,8 @@ def has_onednn(weight: Tensor) -> bool:
 def onednn_linear(weight: Tensor, bias: Tensor | None, *, pack: bool) -> Callable[[Tensor], Tensor]:
     """`weight` is (out, in). Packing copies it once, in place of a slower shuffle at each call."""
     if pack:
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
+        original, weight = weight, torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
+        page_out(original.data_ptr(), original.nbytes)
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 

@@ -12,10 +12,13 @@ from tailwh.ingest import cpu_layers
 def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     bias = None if bias is None else bias.float()
     if weight.is_cuda and weight.dtype != torch.float32:
-        # Half-precision products are exact in float32, so this equals upcasting, on tensor cores.
+        width = len(weight)
+        aligned = torch.nn.functional.pad(weight, (0, 0, 0, -width % 64))  # for the tensor cores
+
         def project(hidden: Tensor) -> Tensor:
-            logits = torch.mm(hidden.to(weight.dtype), weight.T, out_dtype=torch.float32)
-            return logits if bias is None else logits.add_(bias)
+            # Half-precision products are exact in float32, so this equals upcasting first.
+            logits = torch.mm(hidden.to(aligned.dtype), aligned.T, out_dtype=torch.float32)
+            return logits[:, :width] if bias is None else logits[:, :width].add_(bias)
 
         return project
     weight = weight.float()

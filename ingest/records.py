@@ -17,7 +17,7 @@ from tailwh.warehouse.parts import to_table
 _PROBABILITIES = ("mass", "simpson", "power3", "tv", "dot", "threshold")
 
 
-def _computed(layout: Layout, records: NDArray[np.float32]) -> dict[str, Any]:
+def computed_columns(layout: Layout, records: NDArray[np.float32]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for column in layout.columns:
         index = layout.index[column.name]
@@ -59,7 +59,9 @@ def keys(block: Block, start: int, end: int) -> dict[str, NDArray[np.int64]]:
 def pair_tables(
     block: Block, start: int, end: int, records: NDArray[np.float32]
 ) -> dict[str, pa.Table]:
-    return {"pairs": to_table("pairs", keys(block, start, end) | _computed(PAIR_LAYOUT, records))}
+    return {
+        "pairs": to_table("pairs", keys(block, start, end) | computed_columns(PAIR_LAYOUT, records))
+    }
 
 
 def run_tables(
@@ -76,7 +78,7 @@ def run_tables(
         for d, a, b in _stretches(block, start, end)
     ]
     names = ("token_id", "byte_start", "byte_end", "word_pos", "word")
-    tokens = keys(block, start, end) | _computed(TOKEN_LAYOUT, records)
+    tokens = keys(block, start, end) | computed_columns(TOKEN_LAYOUT, records)
     tokens |= dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
     tokens["token"] = tokenizer.texts(tokens["token_id"])
     tokens["top1_token"] = tokenizer.texts(tokens["top1_id"])

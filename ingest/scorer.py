@@ -79,7 +79,7 @@ class Scorer:
             except torch.OutOfMemoryError:
                 if self.batch_tokens <= self._setup.context and self._chunk_rows <= 16:
                     raise TailwhError(
-                        "Out of memory on a single window. Lower --context, or use --dtype bfloat16."
+                        "Out of memory on a single window. Lower --context or --dtype."
                     ) from None
             # Outside the handler, whose traceback would keep the failed batch alive.
             self.batch_tokens = max(1, self.batch_tokens // 2)

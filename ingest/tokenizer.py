@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -132,8 +132,7 @@ class Tokenizer:
         data, edges = text.encode(), [0, *bounds[ends].tolist()]
         words = np.full(len(ids), None, object)
         words[ends - 1] = [
-            data[start:end].decode(errors="ignore").strip()
-            for start, end in zip(edges, edges[1:], strict=False)
+            data[start:end].decode(errors="ignore").strip() for start, end in pairwise(edges)
         ]
         if first_scored:
             words[ends[0] - 1] = None

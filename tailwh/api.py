@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-from tailwh.service import Service
+from tailwh.service import Service, remarks
+from tailwh.terminal import notice
+from tailwh.warehouse.session import Statement
 
 if TYPE_CHECKING:
     import polars as pl
@@ -12,8 +14,10 @@ if TYPE_CHECKING:
     from tailwh.ingest.corpus import CorpusLike
 
 
-def _frame(cursor: Any) -> "pl.DataFrame":
-    return cast("pl.DataFrame", cursor.pl())
+def _frame(statement: Statement) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.DataFrame(statement.relation().to_arrow_table())
 
 
 class Warehouse:
@@ -100,7 +104,8 @@ class Warehouse:
         """Run a stored analysis, or a .sql file, on the given runs or on all."""
         selected = [runs] if isinstance(runs, str) else None if runs is None else list(runs)
         frame = self._service.query(os.fspath(name), selected, parameters, _frame)
-        self._service.remark(frame.columns, frame.iter_rows())
+        for remark in remarks(frame.columns, frame.iter_rows()):
+            notice(remark)
         return frame
 
     def sql(self, text: str) -> "pl.DataFrame":

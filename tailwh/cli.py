@@ -14,7 +14,7 @@ from typer import Argument, Option
 from tailwh.cli_ingest import ingest
 from tailwh.cli_options import Exact, Format, OutputFile, Runs, WarehousePath
 from tailwh.output import Output
-from tailwh.service import Service
+from tailwh.service import Service, remarks
 from tailwh.tables import WIDTH
 from tailwh.terminal import inert, notice
 from tailwh.warehouse.errors import TailwhError
@@ -77,7 +77,8 @@ def query(
 
         plots.require_drawable(name, plot)
     table = service.query(name, run or None, parameters, destination.write)
-    service.remark(table.columns, table.rows)
+    for remark in remarks(table.columns, table.rows):
+        notice(remark)
     if not table.rows:
         needs = analysis.header.get("Needs")
         notice(f"No rows: {name} needs {needs}." if needs else "No rows.")

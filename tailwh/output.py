@@ -10,6 +10,7 @@ from tailwh import export, tables
 from tailwh.tables import Table
 from tailwh.terminal import notice
 from tailwh.warehouse.errors import TailwhError, unknown
+from tailwh.warehouse.session import Statement
 
 _TABLE_ROWS = 1000
 _FORMATS = ("table", "csv", "json", "markdown")
@@ -34,20 +35,21 @@ class Output:
         ):
             raise TailwhError(f"--format {self.format} contradicts {self.path}. Leave it out.")
 
-    def stream(self, cursor: Any) -> None:
+    def stream(self, statement: Statement) -> None:
         """For results of any size."""
         if self.format == "parquet":
-            self._write_parquet(cursor.to_arrow_reader())
+            self._write_parquet(statement.relation().to_arrow_reader())
         else:
+            cursor = statement.cursor()
             self._write_rows([column[0] for column in cursor.description], export.stream(cursor))
 
-    def write(self, cursor: Any) -> Table:
+    def write(self, statement: Statement) -> Table:
         """For a small result that the caller needs too."""
         if self.format == "parquet":
-            arrow = cursor.to_arrow_table()
+            arrow = statement.relation().to_arrow_table()
             self._write_parquet(arrow.to_reader())
             return Table(arrow.column_names, [tuple(row.values()) for row in arrow.to_pylist()])
-        table = Table.fetch(cursor)
+        table = Table.fetch(statement)
         self._write_rows(table.columns, table.rows)
         return table
 

@@ -12,7 +12,7 @@ from tailwh.warehouse import analyses, catalog, upkeep
 from tailwh.warehouse.analyses import Analysis
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.runs import Entry, Inventory, remove_run
-from tailwh.warehouse.session import Library, Session
+from tailwh.warehouse.session import Library, Session, Statement
 from tailwh.warehouse.store import open_store
 from tailwh.warehouse.views import FEWEST_DOCUMENTS
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tailwh.ingest.request import Request
 
 Result = TypeVar("Result")
-Fetch = Callable[[duckdb.DuckDBPyConnection], Result]
+Fetch = Callable[[Statement], Result]
 
 DEFAULT_WAREHOUSE = "tailwh-warehouse"
 _SMALL_PARTS_TO_COMPACT = 64
@@ -33,15 +33,31 @@ def _sql_error(error: duckdb.Error) -> TailwhError:
     return TailwhError("\n".join([line for line in cause.splitlines() if line.strip()][:2]))
 
 
+def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    """What an analysis's result says about itself, to be said aloud."""
+    said: dict[str, None] = {}
+    in_blocks = False
+    for row in rows if {"warning", "in_blocks"} & set(columns) else ():
+        record = dict(zip(columns, row, strict=True))
+        in_blocks |= record.get("in_blocks") is True
+        if record.get("warning"):
+            said[f"Warning: {record['warning']}"] = None
+    if in_blocks:
+        said[
+            f"Where there are under {FEWEST_DOCUMENTS} documents (column in_blocks), intervals "
+            "rest on blocks of tokens and describe those documents only."
+        ] = None
+    return list(said)
+
+
 class Service:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         location = path or os.environ.get("TAILWH_WAREHOUSE") or DEFAULT_WAREHOUSE
         self.store = open_store(os.fspath(location))
-        self.notify: Callable[[str], None] = notice
 
     def refresh_catalog(self, inventory: Inventory | None = None) -> bool:
         if stale := catalog.refresh(inventory or Inventory(self.store)):
-            self.notify(stale)
+            notice(stale)
         return not stale
 
     def session(self, runs: list[str] | None = None, *, allow_empty: bool = False) -> Session:
@@ -55,7 +71,7 @@ class Service:
             self.refresh_catalog(inventory)
         session = Session(inventory, runs)
         for warning in session.warnings():
-            self.notify(warning)
+            notice(warning)
         return session
 
     def analysis(self, name: str, library: Library | None = None) -> Analysis:
@@ -76,7 +92,7 @@ class Service:
     ) -> Result:
         def attempt(session: Session) -> Result:
             with session.connect(Library(session.inventory), sql, analysis) as connection:
-                return fetch(connection.execute(sql))
+                return fetch(Statement(connection, sql))
 
         try:
             try:
@@ -87,7 +103,7 @@ class Service:
                 if later.parts == session.parts:
                     raise
                 for warning in later.warnings():
-                    self.notify(warning)
+                    notice(warning)
                 return attempt(later)
         except duckdb.Error as error:
             if self.store.root in str(error) and ".parquet" in str(error):
@@ -102,8 +118,8 @@ class Service:
         session = self.session(runs)
         if analysis.header.get("Needs") == "an oracle" and not session.pairs:
             raise TailwhError(
-                f"{name} needs an oracle, and {'these runs have' if runs else 'no run has'} "
-                f"{'none' if runs else 'one'}.\nAdd one with: tailwh ingest --model M --oracle BETTER"
+                f"{name} needs a run with an oracle.\n"
+                "Make one with: tailwh ingest --model M --oracle BETTER"
             )
         return self.execute(session, call, fetch, analysis)
 
@@ -111,25 +127,6 @@ class Service:
         if not text.strip():
             raise TailwhError('There is no SQL to run. Try: tailwh sql "FROM tokens LIMIT 5"')
         return self.execute(self.session(), text, fetch)
-
-    def remark(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Say aloud what an analysis's result says about itself."""
-        if not {"warning", "in_blocks"} & set(columns):
-            return
-        remarks, in_blocks = {}, {}
-        for row in rows:
-            record = dict(zip(columns, row, strict=True))
-            if record.get("warning"):
-                remarks[str(record["warning"])] = True
-            if record.get("in_blocks") is True:
-                in_blocks[str(record.get("run") or record.get("run_a"))] = True
-        for warning in remarks:
-            self.notify(f"Warning: {warning}")
-        if in_blocks:
-            self.notify(
-                f"{', '.join(in_blocks)}: under {FEWEST_DOCUMENTS} documents, so intervals "
-                "rest on blocks of tokens and describe those documents only."
-            )
 
     def ingest(self, request: "Request", *, progress: bool) -> "Outcome":
         from tailwh.ingest.corpus import open_corpus

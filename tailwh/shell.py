@@ -1,10 +1,12 @@
 """`tailwh shell`: DuckDB's own shell on temporary views, so that it locks no catalog."""
 
+import os
 import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import duckdb
 
@@ -29,6 +31,29 @@ def start_up_sql(session: Session) -> str:
     return "".join(f"{statement}\n;\n" for statement in statements)
 
 
+def _s3_access() -> tuple[str, dict[str, str]]:
+    """SQL for a temporary secret, and the environment that it reads: no credential touches disk."""
+    import botocore.session
+
+    aws = botocore.session.get_session()
+    found = aws.get_credentials()
+    keys = found.get_frozen_credentials() if found else ("", "", "")
+    client = aws.create_client("s3")
+    endpoint = urlsplit(client.meta.endpoint_url)
+    settings = {
+        "KEY_ID": keys[0],
+        "SECRET": keys[1],
+        "SESSION_TOKEN": keys[2] or "",
+        "REGION": client.meta.region_name.replace("aws-global", "us-east-1"),
+        "ENDPOINT": endpoint.netloc + endpoint.path.rstrip("/"),
+        "URL_STYLE": "vhost" if endpoint.netloc.endswith(".amazonaws.com") else "path",
+    }
+    options = "".join(f", {name} getenv('TAILWH_S3_{name}')" for name in settings)
+    secure = endpoint.scheme == "https"
+    sql = f"CREATE TEMPORARY SECRET tailwh (TYPE s3, USE_SSL {secure}{options});\n"
+    return sql, {f"TAILWH_S3_{name}": value for name, value in settings.items()}
+
+
 def _scratch_database(folder: Path) -> str:
     """Tables that the user makes outlive the shell, unless another shell has the file."""
     try:
@@ -45,12 +70,17 @@ def run_shell(session: Session, arguments: list[str]) -> int:
     database = _scratch_database(store.local_folder)
     if sys.stdin.isatty() and not arguments:
         notice("Views: runs, documents, tokens, words, pairs. Try: FROM summary();")
+    access, secrets = _s3_access() if store.filesystem else ("", {})
+    own_shell = os.environ.get("TAILWH_DUCKDB")
+    program = [own_shell] if own_shell else [sys.executable, "-m", "duckdb_cli"]
     with tempfile.TemporaryDirectory(prefix="tailwh-") as folder:
         script = Path(folder) / "views.sql"
-        script.write_text(start_up_sql(session), "utf-8")
-        command = [sys.executable, "-m", "duckdb_cli", "-cmd", f".read '{script.as_posix()}'"]
+        # The secret's statement has a result, which must not mix with the user's.
+        quiet = f".once {os.devnull}\n{access}" if access else ""
+        script.write_text(quiet + start_up_sql(session), "utf-8")
+        command = [*program, "-cmd", f".read '{script.as_posix()}'"]
         previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's
         try:
-            return subprocess.call([*command, database, *arguments])
+            return subprocess.call([*command, database, *arguments], env=os.environ | secrets)
         finally:
             signal.signal(signal.SIGINT, previous)

@@ -1,6 +1,7 @@
 """Results for reading: rounded, and no wider than 100 columns."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 from rich.cells import cell_len, chop_cells
 
 from tailwh.terminal import inert, visible
+from tailwh.warehouse.session import Statement
 
 WIDTH = 100
 _GAP = "  "
@@ -26,7 +28,8 @@ class Table:
     rows: list[tuple[Any, ...]]
 
     @classmethod
-    def fetch(cls, cursor: Any) -> "Table":
+    def fetch(cls, statement: Statement) -> "Table":
+        cursor = statement.cursor()
         return cls([column[0] for column in cursor.description], cursor.fetchall())
 
     def records(self) -> list[dict[str, Any]]:
@@ -50,7 +53,7 @@ def rounded(value: float) -> str:
     if not math.isfinite(value) or value == 0:
         return f"{value:g}".replace("-0", "0")
     if size < 1e-4 or size >= 1e9:
-        return f"{value:.2e}".replace("e-0", "e-")
+        return re.sub(r"\.?0*e([-+])0?", r"e\1", f"{value:.2e}")
     if size >= 1000:
         return f"{value:,.0f}"
     if 0.999 < size < 1:  # not yet 1, and often that is the point
@@ -132,9 +135,11 @@ def _grid(table: Table) -> Iterator[str]:
 def render(table: Table, *, by_run: bool = False) -> Iterator[str]:
     """With `by_run`, a run of several rows gets a heading in place of a column of its name."""
     labels = [name for name in _LABELS if name in table.columns] if by_run else []
+    if len(set(table.select(labels).rows)) == len(table.rows):
+        labels = [name for name in labels if name == "oracle_run"]
     rest = [name for name in table.columns if name not in labels]
     keys = table.select(labels).rows
-    if not labels or not rest or len(set(keys)) == len(keys):
+    if not labels or not rest or not keys:
         yield from _grid(table)
         return
     keyed = zip(keys, table.select(rest).rows, strict=True)

@@ -105,7 +105,7 @@ def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis
     # In a macro of its own, the query's names are not shadowed by the parameter `runs`.
     body = identifier(f"_{stem}_body")
     views = ", ".join(
-        f"{view} AS NOT MATERIALIZED (FROM main.{view} WHERE runs IS NULL OR run IN runs::VARCHAR[])"
+        f"{view} AS NOT MATERIALIZED (FROM main.{view} WHERE _selected(run, runs))"
         for view in VIEWS
     )
     definitions = [

@@ -101,7 +101,7 @@ def refresh(inventory: Inventory) -> str | None:
     try:
         if not os.access(store.local_folder, os.W_OK):
             raise PermissionError("the warehouse is read-only")
-        # The look at the warehouse is repeated under the lock, so the last writer sees every commit.
+        # The warehouse is read again under the lock, so the last writer sees every commit.
         with store.lock("catalog"):
             _rebuild(store)
     except (OSError, duckdb.Error) as error:

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import duckdb
 
@@ -69,6 +70,20 @@ class Library:
 def create(connection: duckdb.DuckDBPyConnection, definitions: Iterable[str]) -> None:
     for definition in definitions:
         connection.execute(f"CREATE OR REPLACE {definition}")
+
+
+class Statement(NamedTuple):
+    """SQL that has yet to run, since rows and Arrow are best fetched in different ways."""
+
+    connection: duckdb.DuckDBPyConnection
+    sql: str
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self.connection.execute(self.sql)
+
+    def relation(self) -> duckdb.DuckDBPyRelation:
+        relation = self.connection.sql(self.sql)  # None for a statement such as COPY
+        return self.connection.sql("SELECT true AS ok") if relation is None else relation
 
 
 class Session:

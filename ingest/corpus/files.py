@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +17,10 @@ from tailwh.ingest.corpus.locate import File, locate, split_name
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
 
 
+def _path(file: File) -> str:
+    return posixpath.normpath(file.name)
+
+
 class _Reader:
     def __init__(self, files: list[File], options: ReadOptions) -> None:
         self.files, self.options = files, options
@@ -27,8 +32,8 @@ class _Reader:
             ) from None
         self.encoding = "utf-8-sig" if encoding == "utf-8" else encoding
         self.kinds = [split_name(file.name)[1] or self._kind_by_content(file) for file in files]
-        folder = os.path.commonprefix([file.name for file in files]).rpartition("/")[0]
-        self.short_names = [file.name.removeprefix(f"{folder}/") for file in files]
+        folder = posixpath.commonpath([posixpath.dirname(_path(file)) for file in files])
+        self.short_names = [_path(file).removeprefix(f"{folder}/") for file in files]
         self.position = 0
 
     @contextmanager

@@ -61,7 +61,8 @@ def take_row(source: Floats, width: int, logits: Floats, lanes: Floats) -> tuple
     for start in range(0, len(logits), BLOCK):
         for lane in range(0, BLOCK, WIDTH):
             x = load(logits, start + lane)
-            store(lanes, lane, larger(x, load(lanes, lane)))
+            # Without the + 0, LLVM makes this a masked store, which is very slow on AMD.
+            store(lanes, lane, larger(x, load(lanes, lane)) + 0)
             negated = larger(x * 0 - x, negated)  # −inf becomes NaN, which `larger` passes over
             count += ones_where(x > -np.inf)
             usable += ones_where(x < np.inf)
@@ -123,7 +124,7 @@ def _floor_for(count: int, lanes: Floats, top: Any) -> Any:
 
 @compiled
 def largest(logits: Floats, lanes: Floats, top: Any, ranked: Floats, ids: NDArray[np.int64]) -> int:
-    """Fill in the largest finite logits and their ids, lower ids first on a tie. Returns how many."""
+    """Fill in the largest finite logits and their ids, lower ids first on a tie. Gives a count."""
     bound = np.nextafter(_floor_for(len(ranked), lanes, top), np.float32(-np.inf))
     found = 0
     for start in range(0, len(logits), WIDTH):

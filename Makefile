@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Without an NVIDIA GPU, torch's CPU build saves several gigabytes. Where its index is out of
+# reach, pip takes the same release from its usual sources.
+TORCH := torch==2.13.0
+CPU_TORCH := --index-url https://download.pytorch.org/whl/cpu --retries 0 --timeout 15
+
+.PHONY: install demo test lint gpu
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	nvidia-smi >/dev/null 2>&1 || $(BIN)/pip install -q $(TORCH) $(CPU_TORCH) 2>/dev/null || true
+	$(BIN)/pip install -q $(TORCH) -e .
+	touch $@
+
+.venv/developing: .venv/installed
+	$(BIN)/pip install -q -e '.[dev,ray,s3]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/tailwh ingest --model gpt-neo-125m
+	$(BIN)/tailwh query binned_gold_vs_expected
+
+test: lint
+	.ci/install-servers
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# mypy needs the folders where the installed package has them.
+lint: .venv/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -R tailwh build/typed/ && cp -R ingest queries warehouse build/typed/tailwh/
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tailwh
+
+# Needs no network and no install: only torch, triton, transformers, numba, pyarrow and pytest.
+gpu:
+	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.sh

@@ -1,0 +1,39 @@
+-- How often sampled and gold tokens fall in each slice. `counts` names a table of
+-- (run, in_blocks, cluster, gold_slice, model_slice, n). Every cluster counts in every slice.
+CREATE MACRO _slices(counts) AS TABLE
+WITH events AS (
+    SELECT run, cluster, slice, sum(gold) AS gold, sum(sampled) AS sampled
+    FROM (
+        SELECT run, cluster, unnest([gold_slice, model_slice]) AS slice,
+            unnest([n, 0]) AS gold, unnest([0, n]) AS sampled
+        FROM query_table(counts)
+    )
+    WHERE slice IS NOT NULL GROUP BY ALL
+),
+sizes AS (SELECT run, in_blocks, cluster, sum(n) AS n FROM query_table(counts) GROUP BY ALL),
+estimates AS (
+    SELECT run, slice, in_blocks, sum(n)::BIGINT AS tokens,
+        sum(gold)::BIGINT AS gold_count, sum(sampled)::BIGINT AS model_count,
+        _ratio(coalesce(sampled - gold, 0), n) AS excess
+    FROM sizes
+    JOIN (SELECT DISTINCT run, slice FROM events) USING (run)
+    LEFT JOIN events USING (run, slice, cluster)
+    GROUP BY run, slice, in_blocks
+)
+SELECT run, slice, tokens, gold_count, model_count,
+    gold_count / tokens AS gold_share, model_count / tokens AS model_share,
+    gap.value AS gap, gap.se, gap.ci_low, gap.ci_high, in_blocks
+FROM (SELECT *, _if_enough(excess, gold_count + model_count) AS gap FROM estimates);
+
+-- Decade d holds probabilities in [10^-(d+1), 10^-d), and decade 0 includes 1.
+CREATE MACRO _decade(logprob, deepest) AS least(greatest(ceil(-logprob / ln(10)) - 1, 0), deepest)::INTEGER;
+CREATE MACRO _decade_low(d, deepest) AS CASE WHEN d < deepest THEN ('1e-' || (d + 1))::DOUBLE ELSE 0 END;
+CREATE MACRO _decade_high(d) AS ('1e-' || d)::DOUBLE;
+
+-- Tenths of the mass up to 0.9, then 0.99, 0.999, 0.9999 and 1.
+CREATE MACRO _mass_slice(mass) AS CASE
+    WHEN mass < 0.9 THEN floor(mass * 10)::INTEGER
+    WHEN mass < 0.99 THEN 9 WHEN mass < 0.999 THEN 10 WHEN mass < 0.9999 THEN 11 ELSE 12
+END;
+CREATE MACRO _mass_edge(slice) AS
+    CASE WHEN slice <= 9 THEN slice / 10 ELSE [0.99, 0.999, 0.9999, 1][slice - 9]::DOUBLE END;

@@ -1,0 +1,51 @@
+-- Question: Is the gap still there among positions with the same expected probability?
+-- Grain: run and bin, or run, subset and bin
+-- Reading: Positions are binned by Σp², and a positive gap means that the model is heavier-tailed
+--   than the text there. The gap cannot leave the range from gap_min to gap_max. Empty bins have
+--   no row, and a sparse one has a widened interval or none.
+-- Parameter bins: How many bins.
+-- Parameter equal_count: Give each bin an equal number of the run's tokens, not an equal width.
+-- Parameter by: Split by a metadata field, such as meta.pile_set_name.
+-- Table: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap, ci_low, ci_high,
+--   control_gap
+CREATE MACRO binned_gold_vs_expected(runs := NULL, bins := 10, equal_count := false, "by" := NULL)
+AS TABLE
+WITH edges AS (
+    SELECT run, list_slice(
+        quantile_disc(simpson::FLOAT, list_transform(range(bins::INTEGER), lambda i: i / bins)), 2, -1
+    ) AS cuts
+    FROM _tokens WHERE equal_count AND _selected(run, runs) GROUP BY run
+),
+binned AS NOT MATERIALIZED (
+    SELECT *, _equal_width_bin(simpson, bins) AS bin FROM _subsets(runs, "by") WHERE NOT equal_count
+    UNION ALL
+    SELECT t.*, len(list_filter(cuts, lambda cut: cut < simpson))::INTEGER
+    FROM _subsets(runs, "by") t JOIN edges USING (run) WHERE equal_count
+),
+clusters AS (
+    SELECT run, subset, bin, any_value(in_blocks) AS in_blocks, count(*) AS n,
+        sum(simpson) AS expected, sum(sqrt(simpson)) AS most,
+        sum(gold_prob) AS gold, sum(sample_prob) AS sampled
+    FROM binned WHERE _require_count(bins, 'bins', 1000) GROUP BY run, subset, bin, cluster
+),
+means AS (
+    SELECT run, subset, bin, in_blocks, sum(n)::BIGINT AS tokens,
+        sum(expected) / sum(n) AS expected_prob, sum(gold) / sum(n) AS gold_prob,
+        sum(most - expected) / sum(n) AS gap_max,
+        _ratio(gold - expected, n) AS seen, _ratio(sampled - expected, n) AS drawn
+    FROM clusters GROUP BY run, subset, bin, in_blocks
+),
+estimates AS (
+    SELECT *, _for_bin(seen, tokens, expected_prob, expected_prob * gap_max) AS gold,
+        _for_bin(drawn, tokens, expected_prob, expected_prob * gap_max) AS control
+    FROM means LEFT JOIN edges USING (run)
+)
+SELECT run, subset,
+    CASE WHEN equal_count THEN coalesce(cuts[nullif(bin, 0)], 0) ELSE bin / bins END AS bin_low,
+    CASE WHEN equal_count THEN coalesce(cuts[bin + 1], 1) ELSE (bin + 1) / bins END AS bin_high,
+    tokens, expected_prob, gold_prob, gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
+    -expected_prob AS gap_min, gap_max,
+    control.value AS control_gap, control.se AS control_gap_se,
+    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+    in_blocks
+FROM estimates ORDER BY run, subset, bin;

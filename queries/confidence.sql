@@ -1,0 +1,33 @@
+-- Question: When the model gives its top token a probability, is it right that often?
+-- Grain: run and bin of the top probability
+-- Reading: gap is confidence − accuracy, so a positive one is overconfidence. A sparse bin has a
+--   widened interval or none.
+-- Parameter bins: How many bins of equal width.
+-- Table: run, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high, control_gap
+CREATE MACRO confidence(runs := NULL, bins := 10) AS TABLE
+WITH clusters AS (
+    SELECT run, _equal_width_bin(top1_mass, bins) AS bin, any_value(in_blocks) AS in_blocks,
+        count(*) AS n, sum(top1_mass) AS claimed,
+        count_if(token_id = top1_id) AS hits, count_if(sample_id = top1_id) AS sampled_hits
+    FROM _tokens WHERE _selected(run, runs) AND _require_count(bins, 'bins', 1000)
+    GROUP BY run, bin, cluster
+),
+means AS (
+    SELECT run, bin, in_blocks, sum(n)::BIGINT AS tokens,
+        sum(claimed) / sum(n) AS confidence, sum(hits) / sum(n) AS accuracy,
+        _ratio(claimed - hits, n) AS seen, _ratio(claimed - sampled_hits, n) AS drawn
+    FROM clusters GROUP BY run, bin, in_blocks
+),
+estimates AS (
+    -- Here a hit can be as rare as a miss.
+    SELECT *, greatest(confidence, 1 - confidence) AS sure,
+        _for_bin(seen, tokens, sure, sure * (1 - sure)) AS gold,
+        _for_bin(drawn, tokens, sure, sure * (1 - sure)) AS control
+    FROM means
+)
+SELECT run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
+    gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
+    control.value AS control_gap, control.se AS control_gap_se,
+    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+    in_blocks
+FROM estimates ORDER BY run, bin;

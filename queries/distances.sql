@@ -1,0 +1,27 @@
+-- Question: How far are the model's distributions from uniform, and from certainty?
+-- Grain: run, reference and metric
+-- Reading: The reference is the uniform distribution, or the one-hot on the model's top token.
+--   kl_to is KL(p ‖ reference) and kl_from is KL(reference ‖ p), in nats. kl_to a one-hot is
+--   infinite, so it has no row.
+-- Table: run, reference, metric, tokens, distance, ci_low, ci_high
+CREATE MACRO distances(runs := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n, unnest([
+        {reference: 'uniform', metric: 'kl_to', total: sum(ln(support_size) - entropy)},
+        {reference: 'uniform', metric: 'kl_from', total: -sum(ln(support_size) + mean_logprob)},
+        {reference: 'uniform', metric: 'tv', total: sum(uniform_tv)},
+        {reference: 'uniform', metric: 'euclidean',
+            total: sum(sqrt(greatest(simpson - 1 / support_size, 0)))},
+        {reference: 'one_hot', metric: 'kl_from', total: -sum(ln(top1_mass))},
+        {reference: 'one_hot', metric: 'tv', total: sum(1 - top1_mass)},
+        {reference: 'one_hot', metric: 'euclidean',
+            total: sum(sqrt(greatest(simpson + 1 - 2 * top1_mass, 0)))}
+    ], recursive := true)
+    FROM _tokens WHERE _selected(run, runs) GROUP BY run, cluster
+),
+estimates AS (
+    SELECT run, reference, metric, in_blocks, sum(n)::BIGINT AS tokens, _ratio(total, n) AS mean
+    FROM clusters GROUP BY run, reference, metric, in_blocks
+)
+SELECT run, reference, metric, tokens, mean.value AS distance, mean.se, mean.ci_low, mean.ci_high, in_blocks
+FROM estimates ORDER BY run, reference DESC, metric;

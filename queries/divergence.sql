@@ -1,0 +1,25 @@
+-- Question: How far is the model from its oracle?
+-- Grain: run, oracle and metric
+-- Reading: kl is KL(q ‖ p) and kl_reverse is KL(p ‖ q), in nats. max_log_ratio is the largest
+--   abs(ln p − ln q) at a position: smoothing that is bounded in log space keeps it small.
+-- Needs: an oracle
+-- Table: run, oracle_run, metric, tokens, mean, ci_low, ci_high, median, p90, p99
+CREATE MACRO divergence(runs := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, oracle_run, count(*) AS n, unnest([1, 2, 3, 4, 5]) AS k,
+        unnest([sum(kl), sum(kl_reverse), sum(tv), sum(max_log_ratio), count_if(top1_agrees)]) AS total
+    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run, cluster
+),
+estimates AS (SELECT run, oracle_run, k, _ratio(total, n) AS average FROM clusters GROUP BY ALL),
+percentiles AS (
+    SELECT run, oracle_run, [
+        quantile_cont(kl::FLOAT, [0.5, 0.9, 0.99]), quantile_cont(kl_reverse::FLOAT, [0.5, 0.9, 0.99]),
+        quantile_cont(tv::FLOAT, [0.5, 0.9, 0.99]), quantile_cont(max_log_ratio::FLOAT, [0.5, 0.9, 0.99])
+    ]::DOUBLE[][] AS at_rank
+    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
+)
+SELECT run, oracle_run, ['kl', 'kl_reverse', 'tv', 'max_log_ratio', 'top1_agreement'][k] AS metric,
+    tokens, average.value AS mean, average.se, average.ci_low, average.ci_high,
+    at_rank[k][1] AS median, at_rank[k][2] AS p90, at_rank[k][3] AS p99, in_blocks, warning
+FROM estimates JOIN percentiles USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
+ORDER BY run, oracle_run, k;

@@ -1,0 +1,25 @@
+-- Question: Is the better model less diverse?
+-- Grain: run, oracle and order
+-- Reading: Geometric means of the Hill numbers, paired by position. diff is the log of the
+--   oracle's over the model's, so a negative one means that the oracle is less diverse. At order 1
+--   it is the difference in entropy.
+-- Needs: an oracle
+-- Table: run, oracle_run, hill_order, tokens, diversity, oracle_diversity, diff, ci_low, ci_high
+CREATE MACRO diversity_vs_oracle(runs := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, oracle_run, count(*) AS n, unnest(_hill_orders()) AS hill_order,
+        unnest(_log_diversities(power_half, entropy, simpson, power3, top1_mass)) AS p,
+        unnest(_log_diversities(
+            oracle_power_half, oracle_entropy, oracle_simpson, oracle_power3, oracle_top1_mass
+        )) AS q
+    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run, cluster
+),
+estimates AS (
+    SELECT run, oracle_run, hill_order, exp(sum(p) / sum(n)) AS diversity,
+        exp(sum(q) / sum(n)) AS oracle_diversity, _ratio(q - p, n) AS paired
+    FROM clusters GROUP BY run, oracle_run, hill_order
+)
+SELECT run, oracle_run, hill_order, tokens, diversity, oracle_diversity,
+    paired.value AS diff, paired.se, paired.ci_low, paired.ci_high, in_blocks, warning
+FROM estimates JOIN _oracles(runs) USING (run, oracle_run)
+ORDER BY run, oracle_run, list_position(_hill_orders(), hill_order);

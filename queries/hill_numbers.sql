@@ -1,0 +1,28 @@
+-- Question: Among how many tokens, in effect, is the model choosing?
+-- Grain: run and order
+-- Reading: diversity is the geometric mean over positions of the Hill number. Low orders count
+--   the tail and high ones only the head. mean_diversity is the arithmetic mean, which a few
+--   open-ended positions dominate.
+-- Table: run, hill_order, tokens, diversity, ci_low, ci_high, mean_diversity
+CREATE MACRO hill_numbers(runs := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
+        unnest(_hill_orders()) AS hill_order,
+        unnest(_log_diversities(power_half, entropy, simpson, power3, top1_mass)) AS logs,
+        unnest([
+            sum(power_half * power_half), sum(exp(entropy)), sum(1 / simpson),
+            sum(1 / sqrt(power3)), sum(1 / top1_mass)
+        ]) AS total
+    FROM _tokens WHERE _selected(run, runs) GROUP BY run, cluster
+),
+estimates AS (
+    SELECT run, hill_order, in_blocks, sum(n)::BIGINT AS tokens,
+        _ratio(logs, n) AS logged, _ratio(total, n) AS plain
+    FROM clusters GROUP BY run, hill_order, in_blocks
+)
+SELECT run, hill_order, tokens, exp(logged.value) AS diversity, exp(logged.value) * logged.se AS se,
+    exp(logged.ci_low) AS ci_low, exp(logged.ci_high) AS ci_high,
+    plain.value AS mean_diversity, plain.se AS mean_diversity_se,
+    plain.ci_low AS mean_diversity_ci_low, plain.ci_high AS mean_diversity_ci_high,
+    in_blocks
+FROM estimates ORDER BY run, list_position(_hill_orders(), hill_order);

@@ -1,0 +1,26 @@
+-- Question: At what probabilities does the model make its mistakes?
+-- Grain: run, oracle and decade of the model's probability
+-- Reading: model_mass and oracle_mass are what each gives to the tokens in a decade, and gap is
+--   the first less the second. mistake_share is the part of model_mass on tokens with p > c · q.
+--   It can be large where the gap is 0, since errors in both directions cancel.
+-- Needs: an oracle
+-- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
+-- Table: run, oracle_run, prob_low, prob_high, model_mass, oracle_mass, gap, ci_low, ci_high,
+--   mistake_share
+CREATE MACRO mistakes_by_probability(runs := NULL, c := 10) AS TABLE
+WITH clusters AS (
+    SELECT run, oracle_run, n, unnest(range(10)) AS d,
+        unnest(model_mass) AS p, unnest(oracle_mass) AS q, unnest(mistake_mass) AS mistaken
+    FROM _mass_by_decade(runs, c)
+),
+estimates AS (
+    SELECT run, oracle_run, d, sum(p) / sum(n) AS model_mass, sum(q) / sum(n) AS oracle_mass,
+        sum(mistaken) / sum(n) AS mistake_mass, _ratio(p - q, n) AS excess, _ratio(mistaken, p) AS wrong
+    FROM clusters GROUP BY run, oracle_run, d HAVING sum(p + q) > 0
+)
+SELECT run, oracle_run, _decade_low(d, 9) AS prob_low, _decade_high(d) AS prob_high, tokens,
+    model_mass, oracle_mass, excess.value AS gap, excess.se, excess.ci_low, excess.ci_high, mistake_mass,
+    wrong.value AS mistake_share, wrong.se AS mistake_share_se,
+    wrong.ci_low AS mistake_share_ci_low, wrong.ci_high AS mistake_share_ci_high,
+    in_blocks, warning
+FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run, d;

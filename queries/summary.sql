@@ -1,0 +1,32 @@
+-- Question: How well does each model predict its corpus?
+-- Grain: run, or run and subset
+-- Reading: loss is the gold tokens' mean surprisal in nats. Only bits_per_byte, which counts
+--   the scored spans, compares across tokenizers. accuracy is how often the top token is gold.
+-- Parameter by: Split by a metadata field, such as meta.pile_set_name.
+-- Table: run, subset, tokens, loss, ci_low, ci_high, perplexity, bits_per_byte, accuracy, entropy
+CREATE MACRO summary(runs := NULL, "by" := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, subset, any_value(in_blocks) AS in_blocks, count(*) AS n,
+        count(DISTINCT doc) AS documents, any_value(doc) AS doc,
+        -sum(gold_logprob) AS loss, sum(byte_end - byte_start) AS bytes,
+        count_if(token_id = top1_id) AS hits, sum(entropy) AS entropy
+    FROM _subsets(runs, "by") GROUP BY run, subset, cluster
+),
+estimates AS (
+    SELECT run, subset, in_blocks, sum(n)::BIGINT AS tokens,
+        (CASE WHEN in_blocks THEN count(DISTINCT doc) ELSE sum(documents) END)::BIGINT AS documents,
+        _ratio(loss, n) AS nats, _ratio(loss / ln(2), bytes) AS bits,
+        _ratio(hits, n) AS hit, _ratio(entropy, n) AS h
+    FROM clusters GROUP BY run, subset, in_blocks
+)
+SELECT run, subset, tokens, documents, nats.value AS loss, nats.se, nats.ci_low, nats.ci_high,
+    exp(nats.value) AS perplexity, exp(nats.value) * nats.se AS perplexity_se,
+    exp(nats.ci_low) AS perplexity_ci_low, exp(nats.ci_high) AS perplexity_ci_high,
+    bits.value AS bits_per_byte, bits.se AS bits_per_byte_se,
+    bits.ci_low AS bits_per_byte_ci_low, bits.ci_high AS bits_per_byte_ci_high,
+    hit.value AS accuracy, hit.se AS accuracy_se,
+    hit.ci_low AS accuracy_ci_low, hit.ci_high AS accuracy_ci_high,
+    h.value AS entropy, h.se AS entropy_se,
+    h.ci_low AS entropy_ci_low, h.ci_high AS entropy_ci_high,
+    in_blocks
+FROM estimates ORDER BY run, subset;

@@ -1,0 +1,16 @@
+-- Question: Do unlikely tokens get more probability than they deserve, and how far down?
+-- Grain: run and decade of probability
+-- Reading: model_share, the share of sampled tokens in a decade, is the mass that the model puts
+--   there. gold_share is the mass that belongs there. A positive gap means too much. Under 10
+--   events in all there is no interval, and with none there is no row.
+-- Table: run, prob_low, prob_high, gold_count, model_count, gold_share, model_share, gap, ci_low,
+--   ci_high
+CREATE MACRO tail_calibration(runs := NULL) AS TABLE
+WITH counts AS (
+    SELECT run, in_blocks, cluster, _decade(gold_logprob, 300) AS gold_slice,
+        _decade(sample_logprob, 300) AS model_slice, count(*) AS n
+    FROM _tokens WHERE _selected(run, runs) GROUP BY ALL
+)
+SELECT run, _decade_low(slice, 300) AS prob_low, _decade_high(slice) AS prob_high,
+    * EXCLUDE (run, slice)
+FROM _slices(counts) ORDER BY run, slice;

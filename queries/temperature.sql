@@ -1,0 +1,42 @@
+-- Question: At what temperature does the model fit the text best?
+-- Grain: run
+-- Reading: Dividing the logits by temperature minimises the loss. Under 1, the model is too flat:
+--   it is the text heated by inverse_temperature. The fit interpolates stored power sums, which
+--   adds an error of up to about 1% that the interval leaves out. A fit that would have to be
+--   extrapolated stops at ½ or 2, says so, and has no interval.
+-- Table: run, tokens, temperature, ci_low, ci_high, control_temperature, extrapolated
+CREATE MACRO temperature(runs := NULL) AS TABLE
+WITH clusters AS (
+    SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
+        unnest([false, true]) AS is_control, unnest([-sum(gold_logprob), -sum(sample_logprob)]) AS loss,
+        sum(entropy) AS h, sum(varentropy) AS w, 2 * sum(ln(power_half)) AS half,
+        -sum(ln(simpson)) AS two, -sum(ln(power3)) / 2 AS three
+    FROM _tokens WHERE _selected(run, runs) GROUP BY run, cluster
+),
+means AS (
+    -- Two rows per cluster: the means over everything, and over everything else.
+    SELECT run, in_blocks, is_control, n, whole, sum(n) OVER r - out * n AS m,
+        (sum(loss) OVER r - out * loss) / m AS loss, (sum(h) OVER r - out * h) / m AS h,
+        (sum(w) OVER r - out * w) / m AS w, (sum(half) OVER r - out * half) / m AS half,
+        (sum(two) OVER r - out * two) / m AS two, (sum(three) OVER r - out * three) / m AS three
+    FROM clusters, (VALUES (true, 0), (false, 1)) AS kinds(whole, out)
+    WINDOW r AS (PARTITION BY run, is_control, whole)
+),
+fits AS (
+    SELECT run, in_blocks, is_control, (sum(n) FILTER (whole))::BIGINT AS tokens,
+        _jackknife(any_value(t) FILTER (whole), list(t) FILTER (NOT whole)) AS fit
+    FROM (SELECT *, _fit_temperature(loss, h, w, half, two, three) AS t FROM means)
+    GROUP BY run, in_blocks, is_control
+),
+estimates AS (
+    SELECT run, a.in_blocks, a.tokens, b.fit AS control,
+        a.fit.value NOT BETWEEN 0.501 AND 1.999 AS extrapolated,
+        _interval(a.fit.value, CASE WHEN NOT extrapolated THEN a.fit.se END, a.fit.df) AS gold
+    FROM fits a JOIN fits b USING (run) WHERE b.is_control AND NOT a.is_control
+)
+SELECT run, tokens, gold.value AS temperature, gold.se, gold.ci_low, gold.ci_high,
+    1 / gold.value AS inverse_temperature,
+    control.value AS control_temperature, control.se AS control_temperature_se,
+    control.ci_low AS control_temperature_ci_low, control.ci_high AS control_temperature_ci_high,
+    extrapolated, in_blocks
+FROM estimates ORDER BY run;
