@@ -11,7 +11,7 @@ import timeit
 import torch
 
 
-def tailwh(model, oracle=None):
+def tailwh(model, **options):
     from tailwh.ingest.allocator import keep_freed_memory
     from tailwh.ingest.request import Request
     from tailwh.service import Service
@@ -21,7 +21,7 @@ def tailwh(model, oracle=None):
     def score(texts):
         with tempfile.TemporaryDirectory() as folder:
             service = Service(folder)
-            request = Request([model], texts, oracle=oracle, device="cpu")
+            request = Request([model], texts, device="cpu", **options)
             seconds = service.ingest(request, progress=False).scoring_seconds
             total = "SELECT sum(gold_logprob) FROM tokens GROUP BY run ORDER BY run LIMIT 1"
             return service.sql(total, lambda statement: statement.cursor().fetchone()[0]), seconds

@@ -42,6 +42,12 @@ CASES = {
             "both, with pairs": ("tailwh", {"oracle": "gpt2"}),
         },
     ),
+    "workers": (
+        "pythia-70m",
+        1000,
+        32,
+        {"one process": ("tailwh", {}), "two workers": ("tailwh", {"workers": 2})},
+    ),
     "small": ("pythia-70m", 1000, 6, {"tailwh": ("tailwh", {})}),
     "tenfold": ("pythia-70m", 1000, 60, {"tailwh": ("tailwh", {})}),
 }

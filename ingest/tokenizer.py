@@ -117,7 +117,10 @@ class Tokenizer:
         codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
         byte_at = np.zeros(len(codes) + 1, np.int64)
         np.cumsum(1 + (codes >= 0x80) + (codes >= 0x800) + (codes >= 0x10000), out=byte_at[1:])
-        bounds = np.concatenate([[0], byte_at[offsets[:-1, 1]], byte_at[-1:]])
+        is_space = np.append(_IS_SPACE[np.minimum(codes, _LAST_SPACE + 1)], True)
+        # Of text that no token claims, a space goes to the next one, a merged accent to the last.
+        cuts = np.where(is_space[offsets[:-1, 1]], offsets[:-1, 1], offsets[1:, 0])
+        bounds = np.concatenate([[0], byte_at[cuts], byte_at[-1:]])
         # Tokens that split a character all claim the whole of it.
         for token in np.flatnonzero(offsets[1:, 0] < offsets[:-1, 1]) + 1:
             character = offsets[token, 0]
@@ -125,7 +128,6 @@ class Tokenizer:
             bounds[token] = byte_at[character + 1] - left if left else byte_at[character]
         bounds = np.maximum.accumulate(bounds)
 
-        is_space = np.append(_IS_SPACE[np.minimum(codes, _LAST_SPACE + 1)], True)
         word_ends = byte_at[np.flatnonzero(~is_space[:-1] & is_space[1:]) + 1]
         word_pos = np.searchsorted(word_ends[:-1], bounds[:-1], side="right")
         ends = np.append(np.flatnonzero(word_pos[1:] != word_pos[:-1]) + 1, len(ids))

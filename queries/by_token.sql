@@ -26,7 +26,7 @@ counts AS (
 controls AS (SELECT run, model_slice AS slice, sum(sampled) AS sampled FROM counts GROUP BY ALL)
 SELECT run, token_id, token, loss_share, loss, gold / tokens AS gap_contribution,
     coalesce(sampled, 0) / tokens AS control_contribution, slices.* EXCLUDE (run, slice)
-FROM _slices(counts) slices
+FROM _slices('counts') slices
 JOIN (SELECT *, token_id AS slice FROM costs) USING (run, slice)
 LEFT JOIN controls USING (run, slice)
 ORDER BY run, loss_share DESC, token_id;

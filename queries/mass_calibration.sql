@@ -18,4 +18,4 @@ WITH counts AS (
     GROUP BY ALL
 )
 SELECT run, _mass_edge(slice) AS mass_low, _mass_edge(slice + 1) AS mass_high, * EXCLUDE (run, slice)
-FROM _slices(counts) ORDER BY run, slice;
+FROM _slices('counts') ORDER BY run, slice;

@@ -10,4 +10,4 @@ WITH counts AS (
     FROM _tokens WHERE _selected(run, runs) GROUP BY ALL
 )
 SELECT run, (1 << slice) // 2 + 1 AS rank_low, 1 << slice AS rank_high, * EXCLUDE (run, slice)
-FROM _slices(counts) ORDER BY run, slice;
+FROM _slices('counts') ORDER BY run, slice;

@@ -13,4 +13,4 @@ WITH counts AS (
 )
 SELECT run, _decade_low(slice, 300) AS prob_low, _decade_high(slice) AS prob_high,
     * EXCLUDE (run, slice)
-FROM _slices(counts) ORDER BY run, slice;
+FROM _slices('counts') ORDER BY run, slice;

@@ -25,7 +25,7 @@ def program(name):
 
 def run(*command, **options):
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
     return done
 
 
@@ -33,9 +33,11 @@ def contents(warehouse, view, where="true"):
     return warehouse.sql(f"FROM {view} WHERE {where} ORDER BY run, {_ORDER[view]}")
 
 
-def assert_same_rows(warehouse, expected, exact=True):
+def assert_same_rows(warehouse, expected, ignoring=""):
     for view in _ORDER:
-        ours, theirs = contents(warehouse, view), contents(expected, view)
+        ours, theirs = (
+            contents(w, view).drop(ignoring, strict=False) for w in (warehouse, expected)
+        )
         assert len(theirs)
-        assert_frame_equal(ours, theirs, check_exact=exact, abs_tol=1e-3)
+        assert_frame_equal(ours, theirs, check_exact=True)
     assert set(warehouse.sql("SELECT status FROM runs")["status"]) == {"complete"}

@@ -29,11 +29,17 @@ ARCHITECTURES = {
     "llama": LLAMA,
     "qwen2": LLAMA,
     "mistral": {**LLAMA, "sliding_window": 7},
-    "gemma2": {**LLAMA, "head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.2, "query_pre_attn_scalar": 8},
+    "gemma2": {
+        **LLAMA,
+        "head_dim": 8,
+        "final_logit_softcapping": 2.0,
+        "attn_logit_softcapping": 0.2,
+        "query_pre_attn_scalar": 8,
+    },
     "cohere": {**LLAMA, "logit_scale": 0.3},
     "granite": {**LLAMA, "logits_scaling": 3.0},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
-}  # fmt: skip
+}
 SMOOTH = ["gold_logprob", "sample_logprob", "entropy", "simpson", "min_logprob", "top10_mass"]
 
 

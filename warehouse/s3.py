@@ -1,6 +1,7 @@
 """S3-compatible storage. Credentials and endpoint come from the standard AWS settings."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,9 +26,13 @@ def s3_errors(url: str) -> Iterator[None]:
 
     try:
         yield
-    except (BotoCoreError, ClientError, PermissionError) as error:
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except (BotoCoreError, ClientError, OSError) as error:
+        # botocore's messages quote the endpoint, which may be private.
+        cause = re.sub(r'"?https?://\S+', "(the endpoint)", first_line(error))
         raise TailwhError(
-            f"Cannot use {url}: {first_line(error)}\n"
+            f"Cannot use {url}: {cause}\n"
             "Check the server and your AWS settings, then run the same command again."
         ) from None
 
@@ -35,6 +40,8 @@ def s3_errors(url: str) -> Iterator[None]:
 class S3Store(Store):
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
+        if not self.root.startswith("s3://"):
+            raise TailwhError("Name a bucket: s3://BUCKET/PREFIX.")
         self.filesystem = s3_filesystem()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self.local_folder = cache / "tailwh" / digest(self.root)
