@@ -59,7 +59,7 @@ def reducers(device, width):
             partial(getattr(reference, f"reduce_{name}"), *arguments, torch.float32)
         )
         print(
-            f"{kernel.name} {name}, V={width:,}: {rows / ours:,.0f} rows/s, {eager / ours:.1f}x eager"
+            f"{kernel.name} {name}, V={width}: {rows / ours:,.0f} rows/s, {eager / ours:.1f}x eager"
         )
 
 
@@ -75,9 +75,7 @@ def ingest(device, dtype, tokens):
     with tempfile.TemporaryDirectory() as folder:
         corpus = open_corpus(request.corpus, request.read, print)
         outcome = Job(LocalStore(folder), request, corpus, Notices()).run()
-    print(
-        f"gpt-neo-125m's shape, {dtype}: {outcome.rows_scored / outcome.scoring_seconds:,.0f} tokens/s"
-    )
+    print(f"gpt-neo-125m, {dtype}: {outcome.rows_scored / outcome.scoring_seconds:,.0f} tokens/s")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ BARE = "SELECT sum(gold_logprob), sum(sample_logprob), sum(simpson), sum(doc) FR
 
 
 def pools():
-    """Records from the real reducers. Parts draw from them at random, and compress like real ones."""
+    """Records from the real reducers. Parts draw from them at random, so compress as usual."""
     torch.manual_seed(0)
     q = torch.randn(POOL, 500) * torch.empty(POOL, 1).uniform_(1, 8)
     p, gold = q + torch.randn_like(q), torch.multinomial(q.softmax(1), 1)[:, 0]

@@ -12,6 +12,7 @@ import duckdb
 
 from tailwh.terminal import notice
 from tailwh.warehouse import views
+from tailwh.warehouse.catalog import ensure_database
 from tailwh.warehouse.session import Library, Session
 
 _SCRATCH = "scratch.duckdb"
@@ -58,6 +59,7 @@ def _scratch_database(folder: Path) -> str:
     """Tables that the user makes outlive the shell, unless another shell has the file."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        ensure_database(folder / _SCRATCH)
         duckdb.connect(folder / _SCRATCH).close()
     except (OSError, duckdb.Error):
         notice(f"{folder / _SCRATCH} is in use or read-only: tables made here end with this shell.")

@@ -345,7 +345,7 @@ def test_disagreements_and_errors_quote_the_text(wh):
         wh.ingest(tiny.make_model(), texts, tokenizer=tiny.byte_tokenizer(size), name=str(size))
     row = wh.query("disagreements", length=5).row(0, named=True)
     passages = wh.sql("""
-        SELECT doc, word_pos // 5, sum(CASE run WHEN '400' THEN surprisal ELSE -surprisal END) AS diff
+        SELECT doc, word_pos // 5, sum(if(run = '400', surprisal, -surprisal)) AS diff
         FROM words GROUP BY ALL ORDER BY abs(diff) DESC""")
     doc, index, diff = passages.row(0)
     assert (row["passage"], row["diff"]) == (

@@ -176,7 +176,8 @@ def test_text_stays_text(cli, filled):
 
 def test_users_own_analyses(cli, filled):
     files = {
-        "longest.sql": "\ufeff-- How long?\r\nSELECT run, max(pos) AS runs FROM tokens GROUP BY run; -- end",
+        "longest.sql": "\ufeff-- How long?\r\n"
+        "SELECT run, max(pos) AS runs FROM tokens GROUP BY run; -- end",
         "rare.sql": "create macro rare(runs := NULL, under := 0.5, word := 'a,b') as table\n"
         "select count(*) as n, word as w from tokens, longest() where gold_prob < under",
         "typo.sql": "SELEC 1",

@@ -41,13 +41,18 @@ def _aside(path: Path) -> Iterator[Path]:
     temporary.replace(path)
 
 
+def ensure_database(path: Path) -> None:
+    """Small blocks keep the file small, and an older layout lets older shells open it."""
+    if not path.exists():
+        options = "BLOCK_SIZE 16384, STORAGE_VERSION 'v1.5.0'"
+        with _aside(path) as temporary, duckdb.connect() as empty:
+            empty.execute(f"ATTACH {views.literal(temporary)} AS made ({options})")
+
+
 @contextmanager
 def _open_for_update(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     """In place, under DuckDB's own lock, so that nobody's table or log can be lost."""
-    if not path.exists():
-        with _aside(path) as temporary, duckdb.connect() as empty:
-            # Small blocks keep the file small.
-            empty.execute(f"ATTACH {views.literal(temporary)} AS made (BLOCK_SIZE 16384)")
+    ensure_database(path)
     try:
         connection = duckdb.connect(path)
     except duckdb.IOException:

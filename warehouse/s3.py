@@ -26,7 +26,7 @@ def s3_errors(url: str) -> Iterator[None]:
 
     try:
         yield
-    except (FileNotFoundError, FileExistsError):
+    except FileNotFoundError:
         raise
     except (BotoCoreError, ClientError, OSError) as error:
         # botocore's messages quote the endpoint, which may be private.
@@ -73,11 +73,14 @@ class S3Store(Store):
             self.filesystem.pipe_file(self.url(key), data)
 
     def create(self, key: str, data: bytes) -> bool:
-        try:
-            with s3_errors(self.root):
+        with s3_errors(self.root):
+            try:
                 self.filesystem.pipe_file(self.url(key), data, mode="create")
-        except FileExistsError:
-            return False
+            except OSError:
+                # Servers word a failed condition differently, so ask whether that is what it was.
+                if self.filesystem.exists(self.url(key)):
+                    return False
+                raise
         return True
 
     def delete(self, keys: Iterable[str]) -> None:

@@ -18,22 +18,22 @@ def jit(function: Function) -> Function:
 
 
 @jit
-def load_block(row: Any, ids: Any, V: tl.constexpr) -> Any:
+def load_block(row: tl.tensor, ids: tl.tensor, V: tl.constexpr) -> tl.tensor:
     return tl.load(row + ids, mask=ids < V, other=-INFINITY)
 
 
 @jit
-def weigh(x: Any, top: Any) -> Any:
+def weigh(x: tl.tensor, top: tl.tensor) -> tl.tensor:
     return tl.where(x - top > UNDERFLOW, tl.exp(tl.maximum(x - top, UNDERFLOW)), 0.0)
 
 
 @jit
-def sum_where(mask: Any, values: Any) -> Any:
+def sum_where(mask: tl.tensor, values: tl.tensor) -> tl.tensor:
     return tl.sum(tl.where(mask, values, 0.0))
 
 
 @jit
-def next_largest(row: Any, value: Any, index: Any, V: tl.constexpr) -> Any:
+def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """The logit and id that follow (value, index) in descending order, lower ids first."""
     best = tl.full([BLOCK], -INFINITY, tl.float32)
     best_id = tl.zeros([BLOCK], tl.int32)
@@ -47,7 +47,7 @@ def next_largest(row: Any, value: Any, index: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def power_sums(row: Any, top: Any, V: tl.constexpr) -> Any:
+def power_sums(row: tl.tensor, top: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """The total of exp(logit − top), then E[logit − top], Σ √p, Σ p² and Σ p³. NaN if unusable."""
     zeros = tl.zeros([BLOCK], tl.float32)
     total, shift, roots, squares, cubes = zeros, zeros, zeros, zeros, zeros

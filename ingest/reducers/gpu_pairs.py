@@ -1,7 +1,6 @@
 """The Triton kernel for a model p and an oracle q."""
 
 import math
-from typing import Any
 
 import triton.language as tl
 
@@ -37,7 +36,7 @@ NARROW = tl.constexpr(128)  # lanes per step where each lane has a column of bin
 
 
 @jit
-def _describe(row: Any, gold: Any, out: Any, V: tl.constexpr) -> Any:
+def _describe(row: tl.tensor, gold: tl.tensor, out: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """Write one side's own columns. Returns (row, largest logit, log total), and the argmax."""
     top, top_id = next_largest(row, INFINITY, -1, V)
     z, shift, roots, squares, cubes = power_sums(row, top, V)
@@ -51,7 +50,7 @@ def _describe(row: Any, gold: Any, out: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _block(side: Any, ids: Any, V: tl.constexpr) -> Any:
+def _block(side: tl.tensor, ids: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """Logits, log-probabilities and probabilities."""
     x = load_block(side[0], ids, V)
     logprob = (x - side[1]) - side[2]
@@ -59,7 +58,7 @@ def _block(side: Any, ids: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _order_kept(model: Any, oracle: Any, V: tl.constexpr) -> Any:
+def _order_kept(model: tl.tensor, oracle: tl.tensor, V: tl.constexpr) -> tl.tensor:
     places = tl.arange(0, 16)
     p, q = tl.zeros([16], tl.float32), tl.full([16], -INFINITY, tl.float32)
     value, index = tl.full([], INFINITY, tl.float32), tl.full([], -1, tl.int32)
@@ -74,7 +73,7 @@ def _order_kept(model: Any, oracle: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _distances(model: Any, oracle: Any, out: Any, V: tl.constexpr) -> None:
+def _distances(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.constexpr) -> None:
     zeros = tl.zeros([BLOCK], tl.float32)
     dot, distance, forward, reverse, over, under = zeros, zeros, zeros, zeros, zeros, zeros
     for start in range(0, V, BLOCK):
@@ -96,7 +95,9 @@ def _distances(model: Any, oracle: Any, out: Any, V: tl.constexpr) -> None:
 
 
 @jit
-def _mistakes(model: Any, oracle: Any, log_ratio: Any, out: Any, V: tl.constexpr) -> None:
+def _mistakes(
+    model: tl.tensor, oracle: tl.tensor, log_ratio: tl.tensor, out: tl.tensor, V: tl.constexpr
+) -> None:
     """Write the mistakes' mass, the safe zone, and the mistakes' mass by decade."""
     highest = tl.full([NARROW], -INFINITY, tl.float32)
     by_decade = tl.zeros([16, NARROW], tl.float32)
@@ -119,19 +120,19 @@ def _mistakes(model: Any, oracle: Any, log_ratio: Any, out: Any, V: tl.constexpr
 
 
 @jit
-def _in_decades(log_p: Any, values: Any) -> Any:
+def _in_decades(log_p: tl.tensor, values: tl.tensor) -> tl.tensor:
     decade = tl.minimum(tl.maximum(tl.ceil(-log_p / LN10) - 1, 0.0), DECADES - 1)
     return tl.where(decade[None, :] == tl.arange(0, 16)[:, None], values[None, :], 0.0)
 
 
 @jit
-def _store_decades(out: Any, by_decade: Any) -> None:
+def _store_decades(out: tl.tensor, by_decade: tl.tensor) -> None:
     tl.store(out + tl.arange(0, 16), tl.sum(by_decade, 1), mask=tl.arange(0, 16) < DECADES)
 
 
 @jit
-def _histograms(model: Any, oracle: Any, out: Any, V: tl.constexpr) -> None:
-    log_tau = (-LN2 * tl.arange(0, THRESHOLDS).to(tl.float32))[:, None]
+def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.constexpr) -> None:
+    log_tau = (tl.arange(0, THRESHOLDS).to(tl.float32) * -LN2)[:, None]
     forward, reverse = (
         tl.zeros([THRESHOLDS, NARROW], tl.float32),
         tl.zeros([THRESHOLDS, NARROW], tl.float32),
@@ -152,7 +153,9 @@ def _histograms(model: Any, oracle: Any, out: Any, V: tl.constexpr) -> None:
 
 
 @jit
-def _support(model: Any, oracle: Any, log_floor: Any, out: Any, V: tl.constexpr) -> None:
+def _support(
+    model: tl.tensor, oracle: tl.tensor, log_floor: tl.tensor, out: tl.tensor, V: tl.constexpr
+) -> None:
     zeros = tl.zeros([BLOCK], tl.float32)
     highest, outside, size, lowest, cut, lost = zeros - INFINITY, zeros, zeros, zeros, zeros, zeros
     for start in range(0, V, BLOCK):
@@ -180,13 +183,13 @@ def _support(model: Any, oracle: Any, log_floor: Any, out: Any, V: tl.constexpr)
 
 @jit
 def reduce_pairs(
-    models: Any,
-    model_stride: Any,
-    oracles: Any,
-    oracle_stride: Any,
-    gold: Any,
-    log_floor: Any,
-    records: Any,
+    models: tl.tensor,
+    model_stride: tl.tensor,
+    oracles: tl.tensor,
+    oracle_stride: tl.tensor,
+    gold: tl.tensor,
+    log_floor: tl.tensor,
+    records: tl.tensor,
     V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)

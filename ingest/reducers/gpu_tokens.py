@@ -1,7 +1,5 @@
 """The Triton kernel for one model. It sorts nothing and writes only the record."""
 
-from typing import Any
-
 import triton.language as tl
 
 from tailwh.ingest.reducers.gpu_math import (
@@ -26,7 +24,7 @@ LEAST_VARIANCE = tl.constexpr(ZERO_VARENTROPY)
 
 
 @jit
-def _survey(row: Any, V: tl.constexpr) -> Any:
+def _survey(row: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """Each lane's four largest logits, then the argmax, the least finite logit and their count."""
     lowest = tl.full([BLOCK], INFINITY, tl.float32)
     first, second, third, fourth = -lowest, -lowest, -lowest, -lowest
@@ -46,7 +44,7 @@ def _survey(row: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _top_weight_of_row(row: Any, top: Any, k: Any, V: tl.constexpr) -> Any:
+def _top_weight_of_row(row: tl.tensor, top: tl.tensor, k: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """As `_top_weight`, reading the row again for each bit."""
     bits = tl.full([], 0, tl.int32)
     for bit in range(30):
@@ -63,7 +61,16 @@ def _top_weight_of_row(row: Any, top: Any, k: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _top_weight(row: Any, top: Any, a: Any, b: Any, c: Any, d: Any, k: Any, V: tl.constexpr) -> Any:
+def _top_weight(
+    row: tl.tensor,
+    top: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    d: tl.tensor,
+    k: tl.tensor,
+    V: tl.constexpr,
+) -> tl.tensor:
     """The sum of the k largest weights, from each lane's four largest, `a` to `d`.
 
     Floats from 0 to 1 order like their bits, so the k-th largest is found one bit at a time.
@@ -85,7 +92,7 @@ def _top_weight(row: Any, top: Any, a: Any, b: Any, c: Any, d: Any, k: Any, V: t
 
 
 @jit
-def _draw(row: Any, top: Any, uniform: Any, V: tl.constexpr) -> Any:
+def _draw(row: tl.tensor, top: tl.tensor, uniform: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """Inverse transform in id order: first the block, then the token, in float64."""
     lanes = tl.arange(0, BLOCK)
     masses = tl.zeros([BLOCK], tl.float32)
@@ -103,7 +110,7 @@ def _draw(row: Any, top: Any, uniform: Any, V: tl.constexpr) -> Any:
 
 
 @jit
-def _first_beyond(weights: Any, running: Any, target: Any) -> Any:
+def _first_beyond(weights: tl.tensor, running: tl.tensor, target: tl.tensor) -> tl.tensor:
     """If rounding leaves no lane beyond the target, the last with any weight."""
     lanes = tl.arange(0, BLOCK)
     first = tl.min(tl.where((running > target) & (weights > 0), lanes, BLOCK))
@@ -111,7 +118,15 @@ def _first_beyond(weights: Any, running: Any, target: Any) -> Any:
 
 
 @jit
-def _place(row: Any, token: Any, top: Any, shift: Any, z: Any, out: Any, V: tl.constexpr) -> None:
+def _place(
+    row: tl.tensor,
+    token: tl.tensor,
+    top: tl.tensor,
+    shift: tl.tensor,
+    z: tl.tensor,
+    out: tl.tensor,
+    V: tl.constexpr,
+) -> None:
     """Write a token's log-probability, rank, mass above and typical mass."""
     own = tl.load(row + token)
     # More typical tokens lie strictly between it and its mirror image about the mean logit.
@@ -136,7 +151,12 @@ def _place(row: Any, token: Any, top: Any, shift: Any, z: Any, out: Any, V: tl.c
 
 @jit
 def reduce_tokens(
-    logits: Any, stride: Any, gold: Any, uniform: Any, records: Any, V: tl.constexpr
+    logits: tl.tensor,
+    stride: tl.tensor,
+    gold: tl.tensor,
+    uniform: tl.tensor,
+    records: tl.tensor,
+    V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
     row, out = logits + index * stride, records + index * RECORD
