@@ -35,6 +35,7 @@ lint: .venv/developing
 	cp -R tailwh build/typed/ && cp -R ingest queries warehouse build/typed/tailwh/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tailwh
 
-# Needs no network and no install: only torch, triton, transformers, numba, pyarrow and pytest.
+# Needs no network and no install: only torch, triton, transformers, accelerate,
+# pyarrow, xxhash and pytest.
 gpu:
 	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.sh

@@ -29,6 +29,28 @@ def tailwh(model, **options):
     return score
 
 
+def host_only(model):
+    """tailwh with random records in the scorer's place: the most that one host can feed a GPU."""
+    import numpy as np
+
+    from tailwh.ingest import devices, job
+    from tailwh.ingest.reducers.layout import TOKEN_LAYOUT
+    from tailwh.ingest.scorer import Scores
+
+    noise = np.random.default_rng(0).random((2**18, TOKEN_LAYOUT.width), np.float32)
+    noise[:, TOKEN_LAYOUT.index["gold_logprob"]] *= -1
+
+    def engine(jobs):
+        for block, task in jobs:
+            (output,), rows = task.wanted, np.arange(block.start, block.end)
+            yield (block, task), Scores({output: [rows]}, {output: [noise[: len(rows)]]}, "", 1, [])
+
+    job.Job._start_engine = lambda *_: engine
+    devices.choose_block_rows = lambda *_: 2**17
+    score = tailwh(model)
+    return lambda texts: (None, score(texts)[1])
+
+
 def _timed(function):
     def score(texts):
         began = time.perf_counter()
@@ -56,10 +78,13 @@ def minicons(model):
     scorer = IncrementalLMScorer(model, "cpu", dtype=torch.float32)
 
     def score(texts):
-        scored = (scorer.token_score(text, rank=True, bos_token=True)[0] for text in texts)
-        return sum(token[1] for tokens in scored for token in tokens)
+        """Only the first of the equally long documents, since it is so slow."""
+        _, seconds = _timed(lambda text: scorer.token_score(text, rank=True, bos_token=True))(
+            texts[0]
+        )
+        return None, seconds * len(texts)
 
-    return _timed(score)
+    return score
 
 
 def script(model):

@@ -13,6 +13,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from itertools import cycle, islice
 
 from tailwh.ingest.hub_models import SHORT_NAMES
 
@@ -21,7 +22,7 @@ PEERS = {name: (name, {}) for name in ("tailwh", "lm_eval", "script", "minicons"
 CASES = {
     "gpt-neo-125m": ("gpt-neo-125m", 2000, 2, PEERS),
     "gpt2": ("gpt2", 1000, 4, PEERS),
-    "pythia-70m": ("pythia-70m", 2000, 3, PEERS),
+    "pythia-70m": ("pythia-70m", 2000, 6, PEERS),
     "sentences": (
         "gpt2",
         None,
@@ -48,6 +49,7 @@ CASES = {
         32,
         {"one process": ("tailwh", {}), "two workers": ("tailwh", {"workers": 2})},
     ),
+    "host": ("gpt2", 2000, 2000, {"without a model": ("host_only", {})}),
     "small": ("pythia-70m", 1000, 6, {"tailwh": ("tailwh", {})}),
     "tenfold": ("pythia-70m", 1000, 60, {"tailwh": ("tailwh", {})}),
 }
@@ -81,7 +83,8 @@ def documents(path, model, length, count):
         encoded = (tokenizer.encode(article).ids for article in articles)
         pieces = (ids[at : at + length] for ids in encoded for at in range(0, len(ids), length))
         texts = [tokenizer.decode(ids) for ids in pieces if len(ids) == length]
-    return texts[:count], sum(len(tokenizer.encode(text).ids) for text in texts[:count])
+    texts = list(islice(cycle(texts), count))
+    return texts, sum(map(len, tokenizer.encode_batch(texts)))
 
 
 def run_case(name, corpus, rounds):
@@ -95,7 +98,7 @@ def run_case(name, corpus, rounds):
         # Taking turns spreads a machine's slow spells over all contenders.
         for turn in range(rounds):
             for label, (contender, arguments) in contenders.items():
-                if turn and contender == "minicons":  # far behind, and slow to repeat
+                if turn and contender in ("minicons", "script"):  # far behind, and slow to repeat
                     continue
                 job = pools[label].submit(measure, contender, {"model": model, **arguments}, texts)
                 results[label].append(job.result())

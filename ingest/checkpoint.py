@@ -69,7 +69,7 @@ class Checkpoint:
         config = _read_config(files, self.trust_remote_code)
         # Fused attention would drop Gemma 2's cap on attention scores without a word.
         capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             files.source,
             revision=files.commit,
             dtype=dtype,
@@ -78,6 +78,7 @@ class Checkpoint:
             trust_remote_code=self.trust_remote_code,
             output_loading_info=True,
         )
+        model, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise TailwhError(
                 f"{self.label} lacks weights such as {missing[0]}, which would be random. "

@@ -1,6 +1,7 @@
 """Gathers scored blocks into parts, and commits them often enough that a crash costs little."""
 
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,13 @@ class Committer:
         self._entry, self._output, self._checkpoint = entry, output, checkpoint
         self._pending: list[tuple[dict[str, pa.Table], dict[str, Any]]] = []
         self._last_commit = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, "tailwh-commit")
+        self._commit: Future[None] | None = None
 
     def add(self, block: Block, rows: Range, scores: Scores) -> None:
         start, end = rows
+        if self._commit and self._commit.done():
+            self._await_commit()
         if self._pending and self._pending[-1][1]["end"] != start:
             self.flush()
         values = scores.records(self._output, start, end)
@@ -50,9 +55,22 @@ class Committer:
             self.flush()
 
     def flush(self) -> None:
+        """Start a commit. It runs beside the next blocks, or a GPU would wait for Parquet."""
+        self._await_commit()
         pending, self._pending = self._pending, []
         if pending:
             tables = {kind: pa.concat_tables(p[kind] for p, _ in pending) for kind in pending[0][0]}
             record = combine_records([record for _, record in pending])
-            commit_part(self._entry.store, self._entry.folder, tables, record)
+            store, folder = self._entry.store, self._entry.folder
+            self._commit = self._thread.submit(commit_part, store, folder, tables, record)
         self._last_commit = time.monotonic()
+
+    def _await_commit(self) -> None:
+        commit, self._commit = self._commit, None
+        if commit:
+            commit.result()
+
+    def close(self) -> None:
+        with self._thread:
+            self.flush()
+            self._await_commit()

@@ -27,7 +27,7 @@ from tailwh.ingest.reducers.simd import (
     where,
 )
 
-SHORTEST = 48
+_SHORTEST = 48
 _TILE = 3 * WIDTH  # queries at a time
 _KEYS = 64  # keys at a time: their scores and values fit the first cache
 _NEGLIGIBLE = -40.0  # weights under exp of this change no float32 sum
@@ -139,7 +139,7 @@ def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
         and query.dim() == 4
         and key.shape == value.shape
         and query.shape[2:] == key.shape[2:]
-        and query.shape[2] >= SHORTEST
+        and query.shape[2] >= _SHORTEST
         and query.shape[3] % 4 == 0
         and torch.backends.cpu.get_cpu_capability() == "AVX2"
     )

@@ -1,6 +1,10 @@
-"""Faster equivalents for parts of a model's body. They are undone afterwards."""
+"""Faster equivalents for parts of a model's body. They are undone afterwards.
 
-from contextlib import ExitStack
+The CPU's kernels are imported only for a model on a CPU, since a GPU image may lack numba.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tailwh.ingest import cpu_attention, cpu_layers
-
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64
+_PROBE_LENGTH = 48  # the CPU's attention kernel takes over from here
 
 
 def _banded_attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
@@ -24,7 +27,9 @@ def _banded_attention(query: Tensor, key: Tensor, value: Tensor, window: int) ->
         (distance < 0) | (distance >= window), -torch.inf
     )
     attend = partial(functional.scaled_dot_product_attention, scale=1.0)
-    pieces = [attend(*(x[:, :, :window] for x in (query, key, value)), is_causal=True)]
+    pieces = [
+        attend(query[:, :, :window], key[:, :, :window], value[:, :, :window], is_causal=True)
+    ]
     for start in range(window, length, band):
         size = min(band, length - start)
         reach = slice(start - window, start + size)
@@ -39,6 +44,17 @@ def _banded_attention(query: Tensor, key: Tensor, value: Tensor, window: int) ->
     return torch.cat([piece.transpose(1, 2) for piece in pieces], 1).transpose(1, 2)
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
+    if query.is_cpu:
+        from tailwh.ingest import cpu_attention
+
+        if cpu_attention.applies(query, key, value):
+            return cpu_attention.attend(query, key, value, 1.0, window)
+    if query.shape[2] > window:
+        return _banded_attention(query, key, value, window)
+    return functional.scaled_dot_product_attention(query, key, value, is_causal=True, scale=1.0)
+
+
 def _neo_attention(module: Any, hidden_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
     """GPT-Neo's scores are unscaled. Fused attention sums them in float32, as its own code does."""
     query, key, value = (
@@ -47,14 +63,7 @@ def _neo_attention(module: Any, hidden_states: Tensor, *_: Any, **__: Any) -> tu
     )
     length = query.shape[2]
     window = module.config.window_size if module.attention_type == "local" else length
-    if cpu_attention.applies(query, key, value):
-        mixed = cpu_attention.attend(query, key, value, 1.0, window)
-    elif length > window:
-        mixed = _banded_attention(query, key, value, window)
-    else:
-        mixed = functional.scaled_dot_product_attention(
-            query, key, value, is_causal=True, scale=1.0
-        )
+    mixed = _attention(query, key, value, window)
     return module.out_proj(mixed.transpose(1, 2).flatten(2)), None
 
 
@@ -70,24 +79,39 @@ def _replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
 
 def probe_length(config: Any) -> int:
     """Long enough to reach every replaced code path."""
-    return config.window_size + 8 if config.model_type == "gpt_neo" else cpu_attention.SHORTEST
+    return config.window_size + 8 if config.model_type == "gpt_neo" else _PROBE_LENGTH
+
+
+def fast_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """To be entered around a forward pass."""
+    if device.type != "cpu":
+        return nullcontext()
+    from tailwh.ingest.cpu_attention import CausalAttention
+
+    return CausalAttention()
+
+
+def _layer(module: Any, on_cpu: bool) -> Callable[[Tensor], Tensor] | None:
+    is_gelu = type(module).__name__ in _TANH_GELUS
+    if not on_cpu:
+        return partial(functional.gelu, approximate="tanh") if is_gelu else None
+    from tailwh.ingest import cpu_layers
+
+    if type(module) is torch.nn.Linear and cpu_layers.has_onednn(module.weight):
+        return cpu_layers.onednn_linear(module.weight, module.bias, pack=False)
+    if type(module).__name__ == "Conv1D" and cpu_layers.has_onednn(module.weight):
+        return cpu_layers.onednn_linear(module.weight.T, module.bias, pack=True)  # GPT-2's
+    return cpu_layers.tanh_gelu if is_gelu else None
 
 
 def speed_up(model: Any, undo: ExitStack) -> dict[str, Any]:
     """Returns extra arguments for the model's forward pass."""
-    arguments = {}
+    arguments, device = {}, model.device
     for module in model.modules():
-        kind = type(module).__name__
-        if kind in _TANH_GELUS:
-            _replace_forward(module, cpu_layers.tanh_gelu, undo)
-        elif type(module) is torch.nn.Linear and cpu_layers.has_onednn(module.weight):
-            linear = cpu_layers.onednn_linear(module.weight, module.bias, pack=False)
-            _replace_forward(module, linear, undo)
-        elif kind == "Conv1D" and cpu_layers.has_onednn(module.weight):  # GPT-2's, transposed
-            linear = cpu_layers.onednn_linear(module.weight.T, module.bias, pack=True)
-            _replace_forward(module, linear, undo)
-        elif kind == "GPTNeoSelfAttention":
+        if layer := _layer(module, device.type == "cpu"):
+            _replace_forward(module, layer, undo)
+        elif type(module).__name__ == "GPTNeoSelfAttention":
             _replace_forward(module, partial(_neo_attention, module), undo)
             # A ready 4-D mask stops transformers from building a T × T one that nothing reads.
-            arguments["attention_mask"] = torch.zeros(1, 1, 1, 1, device=model.device)
+            arguments["attention_mask"] = torch.zeros(1, 1, 1, 1, device=device)
     return arguments

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tailwh.ingest import cpu_layers
-
 
 def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     bias = None if bias is None else bias.float()
@@ -22,9 +20,12 @@ def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tenso
 
         return project
     weight = weight.float()
-    if cpu_layers.has_onednn(weight):
-        linear = cpu_layers.onednn_linear(weight, bias, pack=True)
-        return lambda hidden: linear(hidden.float())
+    if weight.is_cpu:
+        from tailwh.ingest import cpu_layers
+
+        if cpu_layers.has_onednn(weight):
+            linear = cpu_layers.onednn_linear(weight, bias, pack=True)
+            return lambda hidden: linear(hidden.float())
     return lambda hidden: torch.nn.functional.linear(hidden.float(), weight, bias)
 
 

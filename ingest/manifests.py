@@ -48,7 +48,7 @@ def describe_run(
         "dtype": checkpoint.dtype,
         "seed": seed,
         "versions": {"tailwh": VERSION, "python": platform.python_version(), **libraries},
-        "created": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S"),
+        "created": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
     }
     return {**manifest, "id": digest({key: manifest[key] for key in _IDENTITY})[:16]}
 

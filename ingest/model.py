@@ -1,14 +1,13 @@
 """A loaded model split into body and head, after proof that the split changes nothing."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tailwh.ingest import fast_body
-from tailwh.ingest.cpu_attention import CausalAttention
 from tailwh.ingest.head import Head
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
 
@@ -86,7 +85,7 @@ class SplitModel:
 
     def _states(self, ids: Tensor) -> Tensor:
         linear = self._model.get_output_embeddings()
-        attention = CausalAttention() if ids.is_cpu else nullcontext()
+        attention = fast_body.fast_attention(ids.device)
         with linear.register_forward_pre_hook(_stop_at_head), attention:
             try:
                 self._model(input_ids=ids, use_cache=False, **self._arguments)

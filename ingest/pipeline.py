@@ -109,16 +109,17 @@ class Pipeline:
         self.rows_scored += ranges.size(ranges.merge(chain(*task.wanted.values())))
         self._report()
 
-    def _flush(self) -> None:
-        for committer in self._committers.values():
-            committer.flush()
+    def _close(self) -> None:
+        with ExitStack() as stack:
+            for committer in self._committers.values():
+                stack.callback(committer.close)
 
     def run(self, start_engine: Callable[[ExitStack], Engine]) -> None:
         if not self._missing:
             return
         with ExitStack() as stack:
             # Runs last, also after an error or Ctrl-C: what was scored is kept.
-            stack.callback(self._flush)
+            stack.callback(self._close)
             writer = stack.enter_context(ThreadPoolExecutor(1, "tailwh-writer"))
             reader = stack.enter_context(ThreadPoolExecutor(1, "tailwh-reader"))
             jobs = _one_ahead(self._jobs(), reader)
@@ -135,5 +136,5 @@ class Pipeline:
                     writes.popleft().result()
             for write in writes:
                 write.result()
-            self._flush()
+            self._close()
             self.seconds = time.monotonic() - began

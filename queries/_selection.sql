@@ -9,7 +9,8 @@ CREATE MACRO _require_count(value, name, most) AS _require(
     name || ' must be a whole number from 1 to ' || most || '.'
 );
 
-CREATE MACRO _equal_width_bin(probability, bins) AS least(floor(probability * bins), bins - 1)::INTEGER;
+-- A DOUBLE: casting every row would cost a tenth of the query.
+CREATE MACRO _equal_width_bin(probability, bins) AS least(trunc(probability * bins), bins - 1);
 
 -- Runs in the order given, else by name.
 CREATE MACRO _comes_before(first_run, second_run, runs) AS coalesce(

@@ -19,7 +19,7 @@ WITH edges AS (
 binned AS NOT MATERIALIZED (
     SELECT *, _equal_width_bin(simpson, bins) AS bin FROM _subsets(runs, "by") WHERE NOT equal_count
     UNION ALL
-    SELECT t.*, len(list_filter(cuts, lambda cut: cut < simpson))::INTEGER
+    SELECT t.*, len(list_filter(cuts, lambda cut: cut < simpson))::DOUBLE
     FROM _subsets(runs, "by") t JOIN edges USING (run) WHERE equal_count
 ),
 clusters AS (
@@ -29,7 +29,7 @@ clusters AS (
     FROM binned WHERE _require_count(bins, 'bins', 1000) GROUP BY run, subset, bin, cluster
 ),
 means AS (
-    SELECT run, subset, bin, in_blocks, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, bin::INTEGER AS bin, in_blocks, sum(n)::BIGINT AS tokens,
         sum(expected) / sum(n) AS expected_prob, sum(gold) / sum(n) AS gold_prob,
         sum(most - expected) / sum(n) AS gap_max,
         _ratio(gold - expected, n) AS seen, _ratio(sampled - expected, n) AS drawn

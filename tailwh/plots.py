@@ -120,9 +120,7 @@ def _draw_curves(axes: Any, panel: Panel, series: list[Series]) -> None:
     spread = (max(spots) - min(spots)) * min(0.006, 0.04 / len(series))
     for number, one in enumerate(series):
         # Side by side, so that intervals do not hide each other.
-        shift = (
-            (number - (len(series) - 1) / 2) * spread * (panel.x not in ("loss", "expected_prob"))
-        )
+        shift = (number - (len(series) - 1) / 2) * spread * (panel.x != "loss")
         xs = [position(row) for row in one.rows]
         xs = [
             names.index(x) + shift if named else x * math.exp(shift) if log_x else x + shift
@@ -157,7 +155,7 @@ def _draw_curves(axes: Any, panel: Panel, series: list[Series]) -> None:
     axes.set(xscale="log" if log_x else "linear", yscale="log" if panel.log_y else "linear")
     if named:
         axes.set_xticks(range(len(names)), [x if isinstance(x, str) else f"{x:g}" for x in names])
-        axes.tick_params(axis="x", labelsize=7.5 if panel.facet else 9)
+        axes.tick_params(axis="x", labelrotation=45 if panel.facet else 0)
 
 
 def _add_legend(figure: Figure, panels: list[Panel], series: list[Series]) -> None:
@@ -169,7 +167,12 @@ def _add_legend(figure: Figure, panels: list[Panel], series: list[Series]) -> No
     for panel in panels:
         if panel.interval is not None:
             entries["95% interval"] = Line2D(
-                [], [], color="#555555", marker="|", linestyle="none", markersize=9
+                [],
+                [],
+                color="#555555",
+                marker="|" if panel.x else "_",
+                linestyle="none",
+                markersize=9,
             )
         if panel.control:
             entries[panel.control_label] = Line2D(

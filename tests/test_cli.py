@@ -218,7 +218,7 @@ def test_imports_stay_on_their_side(filled):
     reading = "import tailwh, tailwh.cli; tailwh.connect().query('summary')"
     for code, forbidden in [
         (reading, {"torch"}),
-        ("import tailwh.ingest.scorer", {"duckdb", "polars", "datasets"}),
+        ("import tailwh.ingest.scorer", {"duckdb", "polars", "datasets", "numba"}),
     ]:
         loaded = run(
             sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"

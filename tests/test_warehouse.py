@@ -152,13 +152,16 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
+def miscount(part):
+    record = Path(str(part).replace("tokens.parquet", "commit.json"))
+    record.write_text(record.read_text().replace('"first_doc": ', '"first_doc": 1'))
+
+
 DAMAGE = {
     "is missing": Path.unlink,
     "bytes instead of": lambda path: path.write_bytes(path.read_bytes()[:100]),
     "was altered": flip_a_byte,
-    "is unreadable": lambda path: Path(
-        str(path).replace("tokens.parquet", "commit.json")
-    ).write_text("{"),
+    "is unreadable": miscount,
     "commit.json is missing": lambda path: Path(
         str(path).replace("tokens.parquet", "commit.json")
     ).unlink(),

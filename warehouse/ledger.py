@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from tailwh.warehouse import ranges
-from tailwh.warehouse.store import Stat, Store, encode_json
+from tailwh.warehouse.store import Stat, Store, digest, encode_json
 
 COMMIT_SUFFIX = ".commit.json"
 DAMAGED_SUFFIX = ".damaged"
@@ -35,13 +35,13 @@ def _read_commit(name: re.Match[str], data: bytes, listing: Mapping[str, Stat]) 
     stem, start, end = name[0], int(name[1]), int(name[2])
     try:
         record = json.loads(data)
-        sizes = {f"{stem}.{kind}.parquet": file["size"] for kind, file in record["files"].items()}
-        if (record["start"], record["end"]) != (start, end):
+        if record.pop("check") != digest(record) or record["start"] != start:
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         return Commit(stem, start, end, {}, f"{stem}{COMMIT_SUFFIX} is unreadable")
     damage = f"{stem} was altered" if stem + DAMAGED_SUFFIX in listing else None
-    for key, size in sizes.items():
+    for kind, file in record["files"].items():
+        key, size = f"{stem}.{kind}.parquet", file["size"]
         if key not in listing:
             damage = f"{key} is missing"
         elif listing[key].size != size:

@@ -10,7 +10,7 @@ import xxhash
 
 from tailwh.warehouse.columns import STORED
 from tailwh.warehouse.ledger import COMMIT_SUFFIX
-from tailwh.warehouse.store import Store, encode_json
+from tailwh.warehouse.store import Store, digest, encode_json
 
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),
@@ -68,7 +68,8 @@ def commit_part(
             data = _encode(table)
             store.write(f"{stem}.{kind}.parquet", data)
             files[kind] = {"size": len(data), "xxh3_128": xxhash.xxh3_128_hexdigest(data)}
-    store.write(stem + COMMIT_SUFFIX, encode_json({**record, "files": files}))
+    record = {**record, "files": files}
+    store.write(stem + COMMIT_SUFFIX, encode_json({**record, "check": digest(record)}))
 
 
 def combine_records(records: list[dict[str, Any]]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _ABANDONED_SECONDS = 3600
 
 def _read_checked(ledger: Ledger, commit: Commit, kind: str) -> bytes | None:
     data = ledger.store.read(commit.key(kind))
-    intact = xxhash.xxh3_128_hexdigest(data) == commit.record["files"][kind].get("xxh3_128")
+    intact = xxhash.xxh3_128_hexdigest(data) == commit.record["files"][kind]["xxh3_128"]
     return data if intact else None
 
 

@@ -33,7 +33,7 @@ def from_memory(corpus: Any, label: str = "memory") -> Source:
     is_dataset = hasattr(corpus, "with_format") and hasattr(corpus, "__len__")
     if not is_dataset and hasattr(corpus, "columns"):  # iterating a frame gives its columns
         raise TailwhError("Pass a data frame's text column, or its rows as a list of dicts.")
-    items = corpus if is_dataset else list(corpus)
+    items: Any = corpus if is_dataset else list(corpus)
 
     def records() -> Iterator[Record]:
         if is_dataset:
