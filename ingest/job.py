@@ -61,16 +61,26 @@ class Job:
                 _require_one_tokenizer(models)
             self._context = self._choose_context(models)
             windowings = [self._windowing(model) for model in models]
+            described = [
+                manifests.describe_run(model, self._corpus, windowing, request.seed)
+                for model, windowing in zip(models, windowings, strict=True)
+            ]
             initialise(self._store)
             known = {entry.key for entry in Inventory(self._store).entries}
+            claims = manifests.claim_all(
+                self._store, request, models, described, self._corpus, self._observer.notice
+            )
             try:
-                entries = self._claim(models, windowings)
+                entries = {}
+                for output, entry in claims:
+                    entries[output] = entry
+                    self._outcome.entries.append(entry)
                 self._lock(entries)
-                # Without an oracle, one model at a time needs the least memory.
-                for group in (
-                    [entries] if request.oracle is not None else map(dict, zip(entries.items()))
-                ):
-                    self._fill(group, models, windowings[next(iter(group)).model])
+                if request.oracle is not None:
+                    self._fill(entries, models, windowings[-1])
+                else:  # one model at a time needs the least memory
+                    for output, entry in entries.items():
+                        self._fill({output: entry}, models, windowings[output.model])
             except TailwhError:
                 self._drop_empty(known)
                 raise
@@ -128,43 +138,6 @@ class Job:
             )
         stride = min(request.stride or context, context - every_window)
         return Windowing(context, stride, start_token, every_window)
-
-    def _claim(self, models: list[Checkpoint], windowings: list[Windowing]) -> dict[Output, Entry]:
-        request, store = self._request, self._store
-        described = [
-            manifests.describe_run(model, self._corpus, windowing, request.seed)
-            for model, windowing in zip(models, windowings, strict=True)
-        ]
-        ids = [manifest["id"] for manifest in described]
-        oracle = None if request.oracle is None else len(models) - 1
-        if oracle is not None and set(ids) == {ids[oracle]}:
-            raise TailwhError("The oracle is the model itself. Change it, or set --oracle-dtype.")
-        stems = [m.stem + ("" if m.dtype == "float32" else f"-{m.dtype}") for m in models]
-        entries: dict[Output, Entry] = {}
-        for index, (stem, manifest) in enumerate(zip(stems, described, strict=True)):
-            if manifest["id"] in ids[:index] and index != oracle:
-                continue
-            if oracle not in (None, index) and manifest["id"] == ids[-1]:
-                continue
-            if request.name is None or index == oracle:
-                corpus = "".join(filter(str.isprintable, self._corpus.source.stem))
-                name = f"{request.name}-{stem}" if request.name else f"{stem}-{corpus}"
-                entry = manifests.find_or_claim(store, manifest, name, self._observer.notice)
-            elif len(request.models) == 1:
-                entry = manifests.claim_named(store, manifest, request.name)
-            else:
-                suffix = f"-{manifest['id'][:6]}" if stem in stems[:index] else ""
-                entry = manifests.claim_named(store, manifest, f"{request.name}-{stem}{suffix}")
-            entries[Output(index)] = entry
-            self._outcome.entries.append(entry)
-        for output in list(entries) if oracle is not None else []:
-            if oracle is not None and output.model != oracle:
-                pair = manifests.claim_pair(
-                    entries[output], entries[Output(oracle)], request.support_floor
-                )
-                entries[Output(output.model, oracle)] = pair
-                self._outcome.entries.append(pair)
-        return entries
 
     def _lock(self, entries: dict[Output, Entry]) -> None:
         """Only to save work: overlapping commits are harmless. Sorted, so that none deadlock."""

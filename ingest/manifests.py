@@ -2,11 +2,14 @@
 
 import datetime
 import platform
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
 from tailwh.ingest.checkpoint import Checkpoint
 from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.request import Request
+from tailwh.ingest.task import Output
 from tailwh.ingest.windows import Windowing
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.runs import Entry, Inventory
@@ -58,7 +61,7 @@ def _differences(manifest: dict[str, Any], other: Entry) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
-def claim_named(store: Store, manifest: dict[str, Any], name: str) -> Entry:
+def _claim_named(store: Store, manifest: dict[str, Any], name: str) -> Entry:
     entry = Entry(store, {"run": name, **manifest}).claim()
     if entry.manifest["id"] != manifest["id"]:
         raise TailwhError(
@@ -68,7 +71,7 @@ def claim_named(store: Store, manifest: dict[str, Any], name: str) -> Entry:
     return entry
 
 
-def find_or_claim(store: Store, manifest: dict[str, Any], name: str, notify: Notify) -> Entry:
+def _find_or_claim(store: Store, manifest: dict[str, Any], name: str, notify: Notify) -> Entry:
     """The run with these settings, whatever its name; else a new one under a free name."""
     same = [run for run in Inventory(store).runs.values() if run.manifest["id"] == manifest["id"]]
     if same:
@@ -78,10 +81,10 @@ def find_or_claim(store: Store, manifest: dict[str, Any], name: str, notify: Not
         return entry
     suffixed = f"{name}-{manifest['id'][:6]}"
     notify(f"{name} differs in: {_differences(manifest, entry)}. This run is {suffixed}.")
-    return claim_named(store, manifest, suffixed)
+    return _claim_named(store, manifest, suffixed)
 
 
-def claim_pair(run: Entry, oracle: Entry, support_floor: float) -> Entry:
+def _claim_pair(run: Entry, oracle: Entry, support_floor: float) -> Entry:
     manifest = {
         "format": FORMAT,
         "run": run.run,
@@ -96,3 +99,38 @@ def claim_pair(run: Entry, oracle: Entry, support_floor: float) -> Entry:
             "Use that value, or give the model a new run with --name."
         )
     return entry
+
+
+def claim_all(
+    store: Store,
+    request: Request,
+    models: list[Checkpoint],
+    described: list[dict[str, Any]],
+    corpus: Corpus,
+    notify: Notify,
+) -> Iterator[tuple[Output, Entry]]:
+    """Each model's run, then the oracle's, which is the last model, then their pairs."""
+    # A model named twice counts once, and as the oracle if it is that too.
+    distinct = sorted({manifest["id"]: index for index, manifest in enumerate(described)}.values())
+    oracle = None if request.oracle is None else distinct[-1]
+    if distinct == [oracle]:
+        raise TailwhError("The oracle is the model itself. Change it, or set --oracle-dtype.")
+    corpus_stem = "".join(filter(str.isprintable, corpus.source.stem))
+    runs, stems = {}, set()
+    for index in distinct:
+        model, manifest = models[index], described[index]
+        stem = model.stem + ("" if model.dtype == "float32" else f"-{model.dtype}")
+        if request.name is None or index == oracle:
+            name = f"{request.name}-{stem}" if request.name else f"{stem}-{corpus_stem}"
+            runs[index] = _find_or_claim(store, manifest, name, notify)
+        elif len(request.models) == 1:
+            runs[index] = _claim_named(store, manifest, request.name)
+        else:
+            suffix = f"-{manifest['id'][:6]}" if stem in stems else ""
+            runs[index] = _claim_named(store, manifest, f"{request.name}-{stem}{suffix}")
+        stems.add(stem)
+        yield Output(index), runs[index]
+    if oracle is not None:
+        for index in distinct[:-1]:
+            pair = _claim_pair(runs[index], runs[oracle], request.support_floor)
+            yield Output(index, oracle), pair

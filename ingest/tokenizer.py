@@ -44,12 +44,16 @@ class Tokenizer:
                 f"The tokenizer of {label} ({type(tokenizer).__name__}) reports no offsets, so "
                 "tokens cannot be placed in the text. Convert it to a tokenizer.json."
             )
-        self._spec = json.loads(tokenizer.backend_tokenizer.to_str())
+        spec = json.loads(tokenizer.backend_tokenizer.to_str())
         # The post-processor adds special tokens and trims spaces from offsets.
-        plain = {**self._spec, "post_processor": None, "truncation": None, "padding": None}
+        plain = {**spec, "post_processor": None, "truncation": None, "padding": None}
         self._backend = Backend.from_str(json.dumps(plain))
         self._backend.encode_special_tokens = True
-        self.size: int = max(self._backend.get_vocab().values()) + 1
+        vocab = self._backend.get_vocab()
+        self.size: int = max(vocab.values(), default=0) + 1
+        self.id = _identity(spec, vocab)
+        self._byte_level = '"ByteLevel"' in json.dumps([spec["decoder"], spec["pre_tokenizer"]])
+        self._added = {token["id"] for token in spec["added_tokens"]}
         bos, eos = tokenizer.bos_token_id, tokenizer.eos_token_id
         self.start_id: int | None = eos if bos is None else bos
         bare = self._backend.encode("a").ids
@@ -59,36 +63,11 @@ class Tokenizer:
         self.adds_bos: bool = own[: len(bare) + 1] == [bos, *bare]
 
     @cached_property
-    def id(self) -> str:
-        """Equal for tokenizers that turn every text into the same ids."""
-        model = self._spec["model"]
-        added = [token for token in self._spec["added_tokens"] if not token["special"]]
-        special = {token["content"] for token in self._spec["added_tokens"] if token["special"]}
-        vocabulary = [
-            (index, piece)
-            for piece, index in self._backend.get_vocab().items()
-            if piece not in special
-        ]
-        return digest(
-            [
-                sorted(vocabulary),
-                model["vocab"] if model["type"] == "Unigram" else model.get("merges"),
-                [model.get(key) or None for key in ("byte_fallback", "ignore_merges")],
-                [token["content"] for token in added],
-                *(_behaviour(self._spec[stage]) for stage in ("normalizer", "pre_tokenizer")),
-            ]
-        )
-
-    @cached_property
     def _pieces(self) -> list[bytes]:
-        byte_level = '"ByteLevel"' in json.dumps(
-            [self._spec["decoder"], self._spec["pre_tokenizer"]]
-        )
         alphabet = _byte_level_alphabet()
-        added = {token["id"] for token in self._spec["added_tokens"]}
         pieces = [b""] * self.size
         for piece, index in self._backend.get_vocab().items():
-            if byte_level and index not in added:
+            if self._byte_level and index not in self._added:
                 pieces[index] = piece.translate(alphabet).encode("latin-1", errors="replace")
             elif byte := _BYTE_PIECE.fullmatch(piece):
                 pieces[index] = bytes.fromhex(byte[1])
@@ -144,6 +123,23 @@ class Tokenizer:
 def character_offsets(encoding: Any) -> Ints:
     flat = np.fromiter(chain.from_iterable(encoding.offsets), np.int64, 2 * len(encoding))
     return flat.reshape(-1, 2)
+
+
+def _identity(spec: dict[str, Any], vocab: dict[str, int]) -> str:
+    """Equal for tokenizers that turn every text into the same ids."""
+    model = spec["model"]
+    added = [token for token in spec["added_tokens"] if not token["special"]]
+    special = {token["content"] for token in spec["added_tokens"] if token["special"]}
+    vocabulary = [(index, piece) for piece, index in vocab.items() if piece not in special]
+    return digest(
+        [
+            sorted(vocabulary),
+            model["vocab"] if model["type"] == "Unigram" else model.get("merges"),
+            [model.get(key) or None for key in ("byte_fallback", "ignore_merges")],
+            [token["content"] for token in added],
+            *(_behaviour(spec[stage]) for stage in ("normalizer", "pre_tokenizer")),
+        ]
+    )
 
 
 def _behaviour(stage: Any) -> Any:

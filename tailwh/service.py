@@ -109,6 +109,10 @@ class Service:
             if self.store.root in str(error) and ".parquet" in str(error):
                 raise TailwhError(f"{first_line(error)}\nRun: tailwh verify") from None
             raise _sql_error(error) from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
 
     def query(
         self, name: str, runs: list[str] | None, parameters: Mapping[str, Any], fetch: Fetch[Result]
