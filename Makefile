@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Without an NVIDIA GPU, torch's CPU build saves several gigabytes. Where its index is out of
-# reach, pip takes the same release from its usual sources.
+# Without an NVIDIA GPU, torch's CPU build saves several gigabytes. A wheel that pip has at hand
+# comes first, then PyTorch's index. If neither works, pip takes the release from its usual sources.
 TORCH := torch==2.13.0
-CPU_TORCH := --index-url https://download.pytorch.org/whl/cpu --retries 0 --timeout 15
+CPU_TORCH := $(BIN)/pip install -q --no-deps --retries 0 $(TORCH)
 
 .PHONY: install demo test lint gpu
 
@@ -11,7 +11,8 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	nvidia-smi >/dev/null 2>&1 || $(BIN)/pip install -q $(TORCH) $(CPU_TORCH) 2>/dev/null || true
+	nvidia-smi >/dev/null 2>&1 || $(CPU_TORCH) --no-index 2>/dev/null || \
+		$(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu || true
 	$(BIN)/pip install -q $(TORCH) -e .
 	touch $@
 

@@ -5,8 +5,7 @@
 --   same oracle.
 -- Needs: an oracle
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
--- Table: run, oracle_run, median_safe_size, safe_mass, ci_low, ci_high, mistake_mass, growth,
---   growth_ci_low, growth_ci_high
+-- Table: run, oracle_run, median_safe_size, safe_mass, ci_low, ci_high, mistake_mass, growth
 CREATE MACRO safe_zone(runs := NULL, c := 10) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, count(*) AS n,

@@ -57,7 +57,7 @@ def rounded(value: float) -> str:
     if size >= 1000:
         return f"{value:,.0f}"
     if 0.999 < size < 1:  # not yet 1, and often that is the point
-        return f"{value:.7g}"
+        return f"{value:.{min(7, 1 - math.floor(math.log10(1 - size)))}g}"
     return f"{value:.4g}" if size >= 0.1 else f"{value:.3g}"
 
 
