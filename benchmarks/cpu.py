@@ -105,7 +105,7 @@ def run_case(name, corpus, rounds):
     print(f"\n{name}: {len(texts)} documents, {tokens:,} tokens, median of {rounds}")
     print(
         f"{'':20}{'tokens/s':>9}{'range':>12}{'first / this':>14}"
-        f"{'start-up s':>12}{'peak MB':>9}{'loss':>9}"
+        f"{'peak MB':>9}{'start-up s':>12}{'loss':>9}"
     )
     medians = {label: statistics.median(r[1] for r in runs) for label, runs in results.items()}
     for label, runs in results.items():
@@ -113,8 +113,8 @@ def run_case(name, corpus, rounds):
         rates = [tokens / run[1] for run in runs]
         print(
             f"{label:20}{tokens / medians[label]:9.0f}{f'{min(rates):.0f}-{max(rates):.0f}':>12}"
-            f"{medians[label] / next(iter(medians.values())):14.2f}{start_up:12.1f}{megabytes:9.0f}"
-            + (f"{-total / tokens:9.4f}" if total else ""),
+            f"{medians[label] / next(iter(medians.values())):14.2f}{megabytes:9.0f}"
+            + (f"{start_up:12.1f}{-total / tokens:9.4f}" if total else ""),
             flush=True,
         )
     if name == "pair":
