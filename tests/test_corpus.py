@@ -162,7 +162,7 @@ def test_json_values_survive_every_buffer_edge(tmp_path):
         ("a.txt", "Käfer".encode("latin-1"), {}, "--encoding"),
         ("a.txt", "ab".encode("utf-16-le"), {}, "--encoding"),
         ("a.txt", "a", {"encoding": "klingon"}, "Unknown encoding"),
-        ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], {}, "Cannot read"),
+        ("a.jsonl.gz", gzip.compress(JSONL.encode(), mtime=0)[:-12], {}, "Cannot read"),
         ("a.parquet", "text", {}, "Cannot read"),
     ],
 )
