@@ -16,6 +16,7 @@ from tailwh.warehouse.catalog import ensure_database
 from tailwh.warehouse.session import Library, Session
 
 _SCRATCH = "scratch.duckdb"
+_AUTOLOAD = "SET autoload_known_extensions = true;"  # for httpfs; some builds have it off
 
 
 def start_up_sql(session: Session) -> str:
@@ -78,7 +79,7 @@ def run_shell(session: Session, arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="tailwh-") as folder:
         script = Path(folder) / "views.sql"
         # The secret's statement has a result, which must not mix with the user's.
-        quiet = f".once {os.devnull}\n{access}" if access else ""
+        quiet = f"{_AUTOLOAD}\n.once {os.devnull}\n{access}" if access else ""
         script.write_text(quiet + start_up_sql(session), "utf-8")
         command = [*program, "-cmd", f".read '{script.as_posix()}'"]
         previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's
