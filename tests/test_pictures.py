@@ -43,6 +43,7 @@ def test_the_report_covers_every_analysis_with_a_picture():
         "by_token",
         "confident_errors",
         "disagreements",
+        "hypotheses",
     }
 
 
