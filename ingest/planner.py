@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tailwh.ingest.corpus.documents import Corpus, Document
+from tailwh.ingest.spans import Ints, Spans, Text
 from tailwh.ingest.task import Window
-from tailwh.ingest.tokenizer import Ints, Spans, Tokenizer, character_offsets
+from tailwh.ingest.tokenizer import Encoded, Tokenizer
 from tailwh.ingest.windows import Windowing, unit_of
 from tailwh.warehouse.errors import TailwhError
 
@@ -23,19 +23,19 @@ class PlannedDocument:
         number: int,
         first_row: int,
         document: Document,
-        encoding: Any,
+        encoded: Encoded,
         tokenizer: Tokenizer,
         start_token: bool,
     ) -> None:
         self.number, self.first_row, self.document = number, first_row, document
-        self._encoding, self._tokenizer = encoding, tokenizer
+        self._encoded, self._tokenizer = encoded, tokenizer
         # Each model writes its own start token over the placeholder.
-        self.sequence: Ints = np.array([0] * start_token + encoding.ids, np.int64)
+        self.sequence: Ints = np.concatenate([np.zeros(int(start_token), np.int64), encoded.ids])
         self._prompt_tokens = 0
         if document.prompt:
             # A token that reaches into the text is scored, even if it starts in the prompt.
-            in_text = np.flatnonzero(character_offsets(encoding)[:, 1] > len(document.prompt))
-            self._prompt_tokens = int(in_text[0]) if len(in_text) else len(encoding)
+            in_text = np.flatnonzero(encoded.offsets()[:, 1] > len(document.prompt))
+            self._prompt_tokens = int(in_text[0]) if len(in_text) else len(encoded.ids)
         self.text_start = start_token + self._prompt_tokens  # the index in `sequence` of pos 0
         self.first_pos = 0 if self.text_start else 1
         self.rows = max(0, len(self.sequence) - self.text_start - self.first_pos)
@@ -51,10 +51,12 @@ class PlannedDocument:
 
     @cached_property
     def spans(self) -> Spans:
-        offsets = character_offsets(self._encoding)[self._prompt_tokens :]
-        offsets = np.maximum(offsets - len(self.document.prompt or ""), 0)
-        self._encoding = None
-        return self._tokenizer.spans(self.document.text, self.ids, offsets, self.first_pos)
+        text, offsets = Text(self.document.text), None
+        if self._encoded.encoding is not None:
+            offsets = self._encoded.offsets()[self._prompt_tokens :]
+            offsets = np.maximum(offsets - len(self.document.prompt or ""), 0)
+        del self._encoded  # the library's encoding takes much memory
+        return text.spans(self._tokenizer.bounds(text, self.ids, offsets), self.first_pos)
 
 
 @dataclass
@@ -94,7 +96,9 @@ class Planner:
 
     def _documents(self, number: int, row: int) -> Iterator[PlannedDocument]:
         for batch in self._batches(number):
-            encodings = self.tokenizer.encode([(d.prompt or "") + d.text for d in batch])
+            encodings = self.tokenizer.encode(
+                [(d.prompt or "") + d.text for d in batch], offsets=any(d.prompt for d in batch)
+            )
             planned = []
             for document, encoding in zip(batch, encodings, strict=True):
                 planned.append(

@@ -67,19 +67,15 @@ def pair_tables(
 def run_tables(
     block: Block, start: int, end: int, records: NDArray[np.float32], tokenizer: Tokenizer
 ) -> dict[str, pa.Table]:
+    stretches = list(_stretches(block, start, end))
     pieces = [
-        (
-            d.ids[a:b],
-            d.spans.bounds[a:b],
-            d.spans.bounds[a + 1 : b + 1],
-            d.spans.word_pos[a:b],
-            d.spans.words[a:b],
-        )
-        for d, a, b in _stretches(block, start, end)
+        (d.ids[a:b], d.spans.bounds[a:b], d.spans.bounds[a + 1 : b + 1], d.spans.word_pos[a:b])
+        for d, a, b in stretches
     ]
-    names = ("token_id", "byte_start", "byte_end", "word_pos", "word")
+    names = ("token_id", "byte_start", "byte_end", "word_pos")
     tokens = keys(block, start, end) | computed_columns(TOKEN_LAYOUT, records)
     tokens |= dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
+    tokens["word"] = pa.concat_arrays([d.spans.words.slice(a, b - a) for d, a, b in stretches])
     tokens["token"] = tokenizer.texts(tokens["token_id"])
     tokens["top1_token"] = tokenizer.texts(tokens["top1_id"])
 

@@ -1,25 +1,20 @@
-"""Text to token ids, and tokens back to their bytes and words in the text."""
+"""Text to token ids, and tokens back to their bytes in the text."""
 
 import json
 import re
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, pairwise
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from tokenizers import Tokenizer as Backend
 
+from tailwh.ingest.spans import Ints, Text
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.store import digest
 
-Ints = NDArray[np.int64]
-
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
-_LAST_SPACE = 0x3000
-_IS_SPACE = np.array([chr(code).isspace() for code in range(_LAST_SPACE + 2)])
 
 
 def _byte_level_alphabet() -> dict[int, int]:
@@ -28,11 +23,13 @@ def _byte_level_alphabet() -> dict[int, int]:
     return {256 + index: byte for index, byte in enumerate(unprintable)}
 
 
-@dataclass(frozen=True)
-class Spans:
-    bounds: Ints  # token i covers the bytes from bounds[i] to bounds[i + 1]
-    word_pos: Ints
-    words: NDArray[np.object_]  # a word's text on its last token, None elsewhere
+class Encoded(NamedTuple):
+    ids: Ints
+    encoding: Any  # None without offsets
+
+    def offsets(self) -> Ints:
+        flat = chain.from_iterable(self.encoding.offsets)
+        return np.fromiter(flat, np.int64, 2 * len(self.ids)).reshape(-1, 2)
 
 
 class Tokenizer:
@@ -83,46 +80,33 @@ class Tokenizer:
         """NULL for a padding row of the head, which has no token."""
         return self._texts.take(pa.array(ids, mask=ids >= self.size))
 
-    def encode(self, texts: list[str]) -> list[Any]:
-        return list(self._backend.encode_batch(texts, add_special_tokens=False))
+    def encode(self, texts: list[str], *, offsets: bool) -> list[Encoded]:
+        """Offsets are slow to read, and byte-level tokens can be placed by their lengths."""
+        offsets = offsets or not self._byte_level
+        encode = self._backend.encode_batch if offsets else self._backend.encode_batch_fast
+        return [
+            Encoded(np.array(encoding.ids, np.int64), encoding if offsets else None)
+            for encoding in encode(texts, add_special_tokens=False)
+        ]
+
+    @cached_property
+    def _bytes(self) -> pa.Array:
+        return pa.array(self._pieces, pa.large_binary())
 
     def _bytes_left_of_character(self, ids: Ints) -> int:
         """How many UTF-8 continuation bytes these tokens begin with."""
         start = b"".join(self._pieces[token] for token in ids)
         return next((n for n, byte in enumerate(start) if byte & 0xC0 != 0x80), len(start))
 
-    def spans(self, text: str, ids: Ints, offsets: Ints, first_scored: int) -> Spans:
-        """Place tokens in `text`, given their character offsets in it."""
-        codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-        byte_at = np.zeros(len(codes) + 1, np.int64)
-        np.cumsum(1 + (codes >= 0x80) + (codes >= 0x800) + (codes >= 0x10000), out=byte_at[1:])
-        is_space = np.append(_IS_SPACE[np.minimum(codes, _LAST_SPACE + 1)], True)
-        # Of text that no token claims, a space goes to the next one, a merged accent to the last.
-        cuts = np.where(is_space[offsets[:-1, 1]], offsets[:-1, 1], offsets[1:, 0])
-        bounds = np.concatenate([[0], byte_at[cuts], byte_at[-1:]])
-        # Tokens that split a character all claim the whole of it.
-        for token in np.flatnonzero(offsets[1:, 0] < offsets[:-1, 1]) + 1:
-            character = offsets[token, 0]
-            left = self._bytes_left_of_character(ids[token : token + 3])
-            bounds[token] = byte_at[character + 1] - left if left else byte_at[character]
-        bounds = np.maximum.accumulate(bounds)
-
-        word_ends = byte_at[np.flatnonzero(~is_space[:-1] & is_space[1:]) + 1]
-        word_pos = np.searchsorted(word_ends[:-1], bounds[:-1], side="right")
-        ends = np.append(np.flatnonzero(word_pos[1:] != word_pos[:-1]) + 1, len(ids))
-        data, edges = text.encode(), [0, *bounds[ends].tolist()]
-        words = np.full(len(ids), None, object)
-        words[ends - 1] = [
-            data[start:end].decode(errors="ignore").strip() for start, end in pairwise(edges)
-        ]
-        if first_scored:
-            words[ends[0] - 1] = None
-        return Spans(bounds, word_pos, words)
-
-
-def character_offsets(encoding: Any) -> Ints:
-    flat = np.fromiter(chain.from_iterable(encoding.offsets), np.int64, 2 * len(encoding))
-    return flat.reshape(-1, 2)
+    def bounds(self, text: Text, ids: Ints, offsets: Ints | None) -> Ints:
+        """The bytes at which the tokens start, and the last ends. Offsets count characters."""
+        if offsets is None:
+            _, ends, spelled = self._bytes.take(ids).buffers()
+            if spelled.equals(pa.py_buffer(text.data)):
+                return np.frombuffer(ends, np.int64, len(ids) + 1)
+            # A normaliser has changed this text.
+            offsets = self.encode([text.data.decode()], offsets=True)[0].offsets()
+        return text.bounds(offsets, lambda at: self._bytes_left_of_character(ids[at : at + 3]))
 
 
 def _identity(spec: dict[str, Any], vocab: dict[str, int]) -> str:

@@ -1,10 +1,14 @@
 """Spans, words and prompts."""
 
+import random
 from itertools import pairwise
 
 import pytest
 import tiny
 from support import contents
+
+from tailwh.ingest.spans import Text
+from tailwh.ingest.tokenizer import Tokenizer
 
 TEXTS = [
     "né 🙂🙂 日本語 ok",
@@ -39,6 +43,17 @@ def test_spans_tile_the_text_and_words_are_its_words(kind, wh):
         words = wh.sql(f"FROM words WHERE doc = {doc} ORDER BY word_pos")
         assert words["word"].to_list() == (text.split() or [""])
         assert words["surprisal"].sum() == pytest.approx(-tokens["gold_logprob"].sum())
+
+
+@pytest.mark.parametrize("nfc", [False, True])
+def test_tokens_placed_by_their_lengths_lie_where_the_tokenizers_offsets_say(nfc):
+    tokenizer, rng = Tokenizer(tiny.byte_tokenizer(nfc=nfc), "tiny"), random.Random(0)
+    pieces = [*"a \n\u00a0\u3000🙂日é\x85", "the", "e\u0301", "<|endoftext|>"]
+    texts = ["".join(rng.choices(pieces, k=rng.randint(1, 12))) for _ in range(300)]
+    quick, full = (tokenizer.encode(texts, offsets=wanted) for wanted in (False, True))
+    for text, without, encoded in zip(map(Text, texts), quick, full, strict=True):
+        by_offsets = tokenizer.bounds(text, encoded.ids, encoded.offsets())
+        assert tokenizer.bounds(text, without.ids, None).tolist() == by_offsets.tolist()
 
 
 def test_a_word_that_is_partly_scored_has_no_text(wh, small):
