@@ -29,7 +29,7 @@ CASES = {
         150,
         {
             "tailwh": ("tailwh", {}),
-            **{f"lm_eval, batch {n}": ("lm_eval", {"batch_size": n}) for n in (4, 16, 64)},
+            **{f"lm_eval, batch {n}": ("lm_eval", {"batch_size": n}) for n in (1, 4, 8, 32)},
             "matmuls": ("matmuls", {}),
         },
     ),
@@ -104,7 +104,7 @@ def run_case(name, corpus, rounds):
                 results[label].append(job.result())
     print(f"\n{name}: {len(texts)} documents, {tokens:,} tokens, median of {rounds}")
     print(
-        f"{'':20}{'tokens/s':>9}{'range':>12}{'first / this':>14}"
+        f"{'':20}{'tokens/s':>9}{'range':>15}{'first / this':>14}"
         f"{'peak MB':>9}{'start-up s':>12}{'loss':>9}"
     )
     medians = {label: statistics.median(r[1] for r in runs) for label, runs in results.items()}
@@ -112,7 +112,7 @@ def run_case(name, corpus, rounds):
         total, _, start_up, megabytes = runs[0]
         rates = [tokens / run[1] for run in runs]
         print(
-            f"{label:20}{tokens / medians[label]:9.0f}{f'{min(rates):.0f}-{max(rates):.0f}':>12}"
+            f"{label:20}{tokens / medians[label]:9.0f}{f'{min(rates):.0f}-{max(rates):.0f}':>15}"
             f"{medians[label] / next(iter(medians.values())):14.2f}{megabytes:9.0f}"
             + (f"{start_up:12.1f}{-total / tokens:9.4f}" if total else ""),
             flush=True,

@@ -91,25 +91,20 @@ def fast_attention(device: torch.device) -> AbstractContextManager[Any]:
     return CausalAttention()
 
 
-def _layer(module: Any, on_cpu: bool) -> Callable[[Tensor], Tensor] | None:
-    is_gelu = type(module).__name__ in _TANH_GELUS
-    if not on_cpu:
-        return partial(functional.gelu, approximate="tanh") if is_gelu else None
-    from tailwh.ingest import cpu_layers
+def _tanh_gelu(device: torch.device) -> Callable[[Tensor], Tensor]:
+    if device.type != "cpu":
+        return partial(functional.gelu, approximate="tanh")
+    from tailwh.ingest import cpu_gelu
 
-    if type(module) is torch.nn.Linear and cpu_layers.has_onednn(module.weight):
-        return cpu_layers.onednn_linear(module.weight, module.bias, pack=False)
-    if type(module).__name__ == "Conv1D" and cpu_layers.has_onednn(module.weight):
-        return cpu_layers.onednn_linear(module.weight.T, module.bias, pack=True)  # GPT-2's
-    return cpu_layers.tanh_gelu if is_gelu else None
+    return cpu_gelu.tanh_gelu
 
 
 def speed_up(model: Any, undo: ExitStack) -> dict[str, Any]:
     """Returns extra arguments for the model's forward pass."""
     arguments, device = {}, model.device
     for module in model.modules():
-        if layer := _layer(module, device.type == "cpu"):
-            _replace_forward(module, layer, undo)
+        if type(module).__name__ in _TANH_GELUS:
+            _replace_forward(module, _tanh_gelu(device), undo)
         elif type(module).__name__ == "GPTNeoSelfAttention":
             _replace_forward(module, partial(_neo_attention, module), undo)
             # A ready 4-D mask stops transformers from building a T × T one that nothing reads.

@@ -21,10 +21,9 @@ def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tenso
         return project
     weight = weight.float()
     if weight.is_cpu:
-        from tailwh.ingest import cpu_layers
+        from tailwh.ingest import cpu_head
 
-        if cpu_layers.has_onednn(weight):
-            linear = cpu_layers.onednn_linear(weight, bias, pack=True)
+        if linear := cpu_head.packed_linear(weight, bias):
             return lambda hidden: linear(hidden.float())
     return lambda hidden: torch.nn.functional.linear(hidden.float(), weight, bias)
 

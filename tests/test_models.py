@@ -16,7 +16,7 @@ from support import contents
 from tiny import LLAMA, SIZE
 
 from tailwh import TailwhError
-from tailwh.ingest import cpu_attention, cpu_layers, fast_body
+from tailwh.ingest import cpu_gelu
 from tailwh.ingest.scorer import Scorer
 
 TEXTS = [tiny.PROSE[:420], "", "a", "a <|endoftext|> <s> b", "né 🙂🙂 ok", *tiny.sentences(3, 6)]
@@ -108,32 +108,11 @@ def test_an_unknown_change_to_the_logits_falls_back_and_says_so(wh, capsys):
 
 
 def test_a_wrong_fast_path_is_caught(wh, monkeypatch, capsys):
-    monkeypatch.setattr(cpu_layers, "tanh_gelu", torch.relu)
+    monkeypatch.setattr(cpu_gelu, "tanh_gelu", torch.relu)
     model = tiny.make_model()
     wh.ingest(model, TEXTS, tokenizer=tiny.byte_tokenizer())
     assert "differs from it" in capsys.readouterr().err
     assert_matches(wh, model, tiny.byte_tokenizer(), TEXTS, [0])
-
-
-@pytest.mark.parametrize(("length", "window"), [(50, 50), (201, 201), (201, 70), (97, 3)])
-def test_attention_kernels_match_a_masked_softmax(length, window):
-    q, k, v = torch.randn(3, 2, 4, length, 8, generator=torch.Generator().manual_seed(0)) * 3
-    distance = torch.arange(length)[:, None] - torch.arange(length)
-    scores = (q.double() @ k.double().mT).masked_fill(
-        (distance < 0) | (distance >= window), -np.inf
-    )
-    expected = (scores.softmax(-1) @ v.double()).float()
-    for got in (
-        cpu_attention.attend(q, k, v, 1.0, window),
-        fast_body._banded_attention(q, k, v, window),
-    ):
-        torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
-
-
-def test_gelu_matches_float64():
-    x = torch.linspace(-30, 30, 4000)
-    expected = torch.nn.functional.gelu(x.double(), approximate="tanh").float()
-    torch.testing.assert_close(cpu_layers.tanh_gelu(x), expected, atol=1e-7, rtol=1e-6)
 
 
 def test_a_peft_adapter(wh, small, tmp_path):

@@ -1,37 +1,15 @@
-"""Linear layers and GELU for float32 on a CPU, where torch's defaults leave speed unused."""
-
-import platform
-from collections.abc import Callable
+"""The tanh form of GELU for float32 on a CPU, where torch's own leaves speed unused."""
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from tailwh.ingest.allocator import page_out
 from tailwh.ingest.reducers.cpu import threads
 from tailwh.ingest.reducers.cpu_math import UNDERFLOW, Floats, exp
 from tailwh.ingest.reducers.simd import WIDTH, compiled, larger, load, store, threaded, where
 
 _GELU_SLOPE = 2 * np.sqrt(2 / np.pi)
-
-
-def has_onednn(weight: Tensor) -> bool:
-    return (
-        type(weight) in (Tensor, torch.nn.Parameter)
-        and weight.is_cpu
-        and weight.dtype == torch.float32
-        and platform.machine().lower() in ("x86_64", "amd64")
-        and torch.backends.mkldnn.is_available()
-    )
-
-
-def onednn_linear(weight: Tensor, bias: Tensor | None, *, pack: bool) -> Callable[[Tensor], Tensor]:
-    """`weight` is (out, in). Packing copies it once, in place of a slower shuffle at each call."""
-    if pack:
-        original, weight = weight, torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
-        page_out(original.data_ptr(), original.nbytes)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 @compiled
