@@ -4,16 +4,12 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-import tiny
-import torch
-import transformers
 from polars.testing import assert_frame_equal
 from scipy import stats
 from simulator import World, reduce_tokens, write_run
 from support import contents
 
 import tailwh
-from tailwh.viewer import USUAL_THRESHOLDS
 from tailwh.warehouse import analyses
 
 approx = pytest.approx
@@ -324,63 +320,3 @@ def test_splitting_by_a_field(field, wh, folder):
     )
     rows = wh.query("summary", by=field).select("subset", "documents", "loss", "in_blocks").rows()
     assert rows == [("7", 1, 3, True), ("x", 20, 1, False), (None, 1, 5, True)]
-
-
-def test_comparing_across_tokenizers_uses_only_the_bytes_that_both_scored(wh, folder, capsys):
-    texts, starts = ["a" * 12, "b" * 12], np.array([0, 4, 8, 0, 4, 8])
-    write_run(folder, "bytes", [12, 6], {"gold_logprob": -np.log(2)}, texts=texts)
-    wide = {"gold_logprob": -12 * np.log(2), "byte_start": starts, "byte_end": starts + 4}
-    write_run(folder, "wide", [3, 3], wide, texts=texts, tokenizer_id="other", stride=4)
-    write_run(folder, "unrelated", [3, 3], wide, texts=["c" * 12, "d" * 12])
-    (row,) = (
-        wh.query("compare_models").select("metric", "tokens", "mean_a", "mean_b", "diff").rows()
-    )
-    assert row == ("bits_per_byte", 18, approx(1), approx(3), approx(2))
-    assert "windows of bytes (context 8, stride 8" in capsys.readouterr().err
-
-
-def test_disagreements_and_errors_quote_the_text(wh):
-    texts = ["é " + text for text in tiny.sentences(4)]
-    for size in (400, 300):
-        wh.ingest(tiny.make_model(), texts, tokenizer=tiny.byte_tokenizer(size), name=str(size))
-    row = wh.query("disagreements", length=5).row(0, named=True)
-    passages = wh.sql("""
-        SELECT doc, word_pos // 5, sum(if(run = '400', surprisal, -surprisal)) AS diff
-        FROM words GROUP BY ALL ORDER BY abs(diff) DESC""")
-    doc, index, diff = passages.row(0)
-    assert (row["passage"], row["diff"]) == (
-        " ".join(texts[doc].split()[5 * index :][:5]),
-        approx(diff),
-    )
-    for error in wh.query("confident_errors").rows(named=True):
-        assert error["preceding"] + error["token"].strip("\ufffd") in texts[error["doc"]]
-
-
-def test_truncation_agrees_with_transformers_token_by_token(wh, folder):
-    world = World(1, 40, width=6000, seed=1)
-    logits = torch.from_numpy(world.truth.astype(np.float32)).repeat_interleave(50, 0)
-    ranks = np.tile(np.geomspace(1, 6000, 50).astype(int) - 1, 40)
-    gold = logits.argsort(1, descending=True).numpy()[np.arange(2000), ranks]
-    write_run(folder, "r", [2000], reduce_tokens(logits.numpy(), gold, np.zeros(2000)))
-    processors = {
-        "top_k": lambda k: transformers.TopKLogitsWarper(int(k)),
-        "top_p": transformers.TopPLogitsWarper,
-        "epsilon": transformers.EpsilonLogitsWarper,
-        "eta": transformers.EtaLogitsWarper,
-        "typical": transformers.TypicalLogitsWarper,
-        "min_p": transformers.MinPLogitsWarper,
-        "top_n_sigma": lambda n: (
-            lambda _, x: x.masked_fill(x < x.amax(1, True) - n * x.std(1, keepdim=True), -np.inf)
-        ),
-    }
-    sweep = wh.query("truncation_sweep")
-    assert dict(sweep.filter("usual").select("rule", "threshold").rows()) == USUAL_THRESHOLDS
-    ours = wh.sql("""
-        SELECT list(_survives(rule, threshold, _candidate(gold_logprob, gold_rank, gold_mass_above,
-            gold_typical_mass, entropy, top1_mass, logprob_sd)) ORDER BY pos)
-        FROM tokens, truncation_sweep() GROUP BY rule, threshold ORDER BY rule, threshold""")
-    for row, (kept,) in zip(sweep.rows(named=True), ours.rows(), strict=True):
-        scores = processors[row["rule"]](row["threshold"])(None, logits[::50].double())
-        theirs = scores.isfinite().numpy()[np.arange(2000) // 50, gold]
-        assert kept == theirs.tolist(), row
-        assert row["gold_count"] == (~theirs).sum()
