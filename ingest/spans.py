@@ -38,7 +38,7 @@ class Text:
         bounds = np.concatenate([[0], byte_at[cuts], byte_at[-1:]])
         # Tokens that split a character all claim the whole of it.
         for token in np.flatnonzero(starts < ends) + 1:
-            character, left = offsets[token, 0], bytes_left(token)
+            character, left = offsets[token, 0], bytes_left(int(token))
             bounds[token] = byte_at[character + 1] - left if left else byte_at[character]
         return np.maximum.accumulate(bounds)
 
