@@ -31,6 +31,9 @@ class Worker:
         self._scorer: Scorer | None = None
         self._notices: list[str] = []
 
+    def answer(self) -> None:
+        """Does nothing, so it is safe to retry without end."""
+
     def load(self) -> None:
         """Not in the constructor, whose errors Ray would report as a crash."""
         if self._scorer is None:
@@ -48,6 +51,11 @@ class Worker:
 def without_api_server() -> AbstractContextManager[Any]:
     """Ray's API server asks cloud metadata addresses where it runs, even with reporting off."""
     return mock.patch("ray._private.node.Node.start_api_server")
+
+
+def _when_up(worker: Any) -> Any:
+    """Ray fails calls to a restarting worker at once, and a restart can take any time."""
+    return worker.answer.options(max_task_retries=-1).remote()
 
 
 class RayPool:
@@ -149,7 +157,7 @@ class RayPool:
     def _in_order(self, jobs: Iterator[Job], workers: list[Any]) -> Iterator[tuple[Job, Scores]]:
         """Results in the corpus's order, so that adjacent blocks are committed together."""
         # A worker takes tasks once it has answered, so none waits behind one that cannot start.
-        starting = {worker.load.remote(): worker for worker in workers}
+        starting = {_when_up(worker): worker for worker in workers}
         free: deque[Any] = deque()
         running: dict[Any, tuple[Any, int]] = {}
         open_jobs: dict[int, Job] = {}
@@ -185,7 +193,7 @@ class RayPool:
                     )
                 self._notify("A worker died. Its work is being redone.")
                 redo.append(number)
-                starting[worker.load.options(max_task_retries=_ATTEMPTS).remote()] = worker
+                starting[_when_up(worker)] = worker
                 continue
             free.append(worker)
             finished[number] = scores

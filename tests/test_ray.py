@@ -1,5 +1,7 @@
 """Real Ray, on loopback."""
 
+import time
+
 import psutil
 import pytest
 import ray
@@ -44,10 +46,18 @@ def test_a_cluster_loses_a_worker_and_no_row(
                 worker.kill()
         return result(self, reference)
 
+    class Worker(ray_pool.Worker):
+        def __init__(self, *arguments):
+            if ray.get_runtime_context().was_current_actor_reconstructed:
+                time.sleep(6)  # as on a busy node
+            super().__init__(*arguments)
+
+    monkeypatch.setattr(ray_pool, "Worker", Worker)
     monkeypatch.setattr(ray_pool.RayPool, "_result", kill_after_the_first_result)
     wh.ingest(small, corpus, oracle=other, ray=two_nodes.address)
     assert killed
-    assert "A worker died" in capsys.readouterr().err
+    # The time that a worker takes to restart must not count as further deaths.
+    assert 1 <= capsys.readouterr().err.count("A worker died") <= len(killed)
     assert_same_rows(wh, undisturbed)
 
 
