@@ -35,7 +35,10 @@ def _read_commit(name: re.Match[str], data: bytes, listing: Mapping[str, Stat]) 
     stem, start, end = name[0], int(name[1]), int(name[2])
     try:
         record = json.loads(data)
-        if record.pop("check") != digest(record) or record["start"] != start:
+        if record.pop("check") != digest(record) or (record["start"], record["end"]) != (
+            start,
+            end,
+        ):
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError):
         return Commit(stem, start, end, {}, f"{stem}{COMMIT_SUFFIX} is unreadable")
