@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from tailwh.ingest.devices import CPU_ATTENTION_FROM
 from tailwh.ingest.reducers.cpu import threads
 from tailwh.ingest.reducers.cpu_math import Floats, exp
 from tailwh.ingest.reducers.simd import (
@@ -27,7 +28,6 @@ from tailwh.ingest.reducers.simd import (
     where,
 )
 
-_SHORTEST = 48
 _TILE = 3 * WIDTH  # queries at a time
 _KEYS = 64  # keys at a time: their scores and values fit the first cache
 _NEGLIGIBLE = -40.0  # weights under exp of this change no float32 sum
@@ -139,7 +139,7 @@ def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
         and query.dim() == 4
         and key.shape == value.shape
         and query.shape[2:] == key.shape[2:]
-        and query.shape[2] >= _SHORTEST
+        and query.shape[2] >= CPU_ATTENTION_FROM
         and query.shape[3] % 4 == 0
         and torch.backends.cpu.get_cpu_capability() == "AVX2"
     )

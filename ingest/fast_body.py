@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tailwh.ingest.devices import CPU_ATTENTION_FROM
+
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64
-_PROBE_LENGTH = 48  # the CPU's attention kernel takes over from here
 
 
 def _banded_attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
@@ -79,7 +80,7 @@ def _replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
 
 def probe_length(config: Any) -> int:
     """Long enough to reach every replaced code path."""
-    return config.window_size + 8 if config.model_type == "gpt_neo" else _PROBE_LENGTH
+    return config.window_size + 8 if config.model_type == "gpt_neo" else CPU_ATTENTION_FROM
 
 
 def fast_attention(device: torch.device) -> AbstractContextManager[Any]:

@@ -232,6 +232,4 @@ def main() -> None:
     except typer.TyperException as error:
         notice(f"Error: {error.format_message()} See --help.")
         status = 2
-    if status == 130 and "ingest" in sys.argv:
-        notice("Interrupted. What was scored is kept: the same command resumes.")
     sys.exit(status)

@@ -135,7 +135,11 @@ def ingest(
         ray=ray,
         shard=_parse_shard(shard),
     )
-    outcome = Service(warehouse).ingest(request, progress=True)
+    try:
+        outcome = Service(warehouse).ingest(request, progress=True)
+    except KeyboardInterrupt:
+        notice("Interrupted. What was scored is kept: the same command resumes.")
+        raise
     _summarise(outcome, time.monotonic() - began, max_tokens)
     if corpus == "demo":
         notice(
