@@ -24,23 +24,31 @@ _ATTEMPTS = 4
 
 
 class Worker:
-    def __init__(self, setup: Setup, threads: int) -> None:
+    """Ray warns of constructor arguments in its store, so each call brings the setup's reference.
+
+    It comes in a list, or Ray would fetch and unpickle the tokenizers for every call.
+    """
+
+    def __init__(self, threads: int) -> None:
         keep_freed_memory()
         torch.set_num_threads(threads)
-        self._setup, self._stack = setup, ExitStack()
+        self._stack = ExitStack()
         self._scorer: Scorer | None = None
         self._notices: list[str] = []
 
     def answer(self) -> None:
         """Does nothing, so it is safe to retry without end."""
 
-    def load(self) -> None:
+    def load(self, stored_setup: list[Any]) -> None:
         """Not in the constructor, whose errors Ray would report as a crash."""
         if self._scorer is None:
-            self._scorer = self._stack.enter_context(open_scorer(self._setup, self._notices.append))
+            import ray
 
-    def score(self, task: Task) -> tuple[Scores, list[str]]:
-        self.load()
+            setup = ray.get(stored_setup[0])
+            self._scorer = self._stack.enter_context(open_scorer(setup, self._notices.append))
+
+    def score(self, stored_setup: list[Any], task: Task) -> tuple[Scores, list[str]]:
+        self.load(stored_setup)
         assert self._scorer
         scores = self._scorer.score(task)
         for event in scores.copied:
@@ -128,12 +136,12 @@ class RayPool:
     @contextmanager
     def engine(self, setup: Setup) -> Iterator[Engine]:
         remote = self._ray.remote(**self._resources, max_restarts=-1)(Worker)
-        shared = self._ray.put(setup)
-        workers = [remote.remote(shared, self._threads) for _ in range(self._count)]
+        stored_setup = [self._ray.put(setup)]
+        workers = [remote.remote(self._threads) for _ in range(self._count)]
         try:
             # Only the first is awaited: a busy cluster may have no room yet for the others.
-            self._ray.wait([worker.load.remote() for worker in workers])
-            yield lambda jobs: self._in_order(jobs, workers)
+            self._ray.wait([worker.load.remote(stored_setup) for worker in workers])
+            yield lambda jobs: self._in_order(jobs, workers, stored_setup)
         finally:
             for worker in workers:
                 self._ray.kill(worker)
@@ -154,7 +162,9 @@ class RayPool:
                 self._notify(notice)
         return cast(Scores, scores)
 
-    def _in_order(self, jobs: Iterator[Job], workers: list[Any]) -> Iterator[tuple[Job, Scores]]:
+    def _in_order(
+        self, jobs: Iterator[Job], workers: list[Any], stored_setup: list[Any]
+    ) -> Iterator[tuple[Job, Scores]]:
         """Results in the corpus's order, so that adjacent blocks are committed together."""
         # A worker takes tasks once it has answered, so none waits behind one that cannot start.
         starting = {_when_up(worker): worker for worker in workers}
@@ -176,7 +186,7 @@ class RayPool:
                     open_jobs[upcoming[0]] = upcoming[1]
                     redo.append(upcoming[0])
                 worker, number = free.popleft(), redo.popleft()
-                running[worker.score.remote(open_jobs[number][1])] = worker, number
+                running[worker.score.remote(stored_setup, open_jobs[number][1])] = worker, number
             if not open_jobs and exhausted:
                 return
             (ready,), _ = self._ray.wait([*running, *starting])

@@ -33,7 +33,7 @@ def descendants(title):
 
 
 def test_a_cluster_loses_a_worker_and_no_row(
-    two_nodes, wh, small, other, corpus, undisturbed, monkeypatch, capsys
+    two_nodes, wh, small, other, corpus, undisturbed, monkeypatch, capfd
 ):
     assert two_nodes.address.startswith("127.0.0.1:")
     assert not descendants("dashboard/dashboard.py")  # it would probe cloud metadata addresses
@@ -56,8 +56,10 @@ def test_a_cluster_loses_a_worker_and_no_row(
     monkeypatch.setattr(ray_pool.RayPool, "_result", kill_after_the_first_result)
     wh.ingest(small, corpus, oracle=other, ray=two_nodes.address)
     assert killed
+    notices = capfd.readouterr().err
     # The time that a worker takes to restart must not count as further deaths.
-    assert 1 <= capsys.readouterr().err.count("A worker died") <= len(killed)
+    assert 1 <= notices.count("A worker died") <= len(killed)
+    assert "max_restarts" not in notices  # Ray's warning that a restart may fail
     assert_same_rows(wh, undisturbed)
 
 
