@@ -1,4 +1,4 @@
-"""Causal attention for AVX2 CPUs, where torch's kernel reaches half the rate of a matmul.
+"""Causal attention for x86 CPUs, where torch's kernel reaches at most half the rate of a matmul.
 
 Vectors run across a tile of queries, so the softmax needs no sums across lanes, and both
 products are the same loop over twelve accumulators.
@@ -141,7 +141,7 @@ def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
         and query.shape[2:] == key.shape[2:]
         and query.shape[2] >= CPU_ATTENTION_FROM
         and query.shape[3] % 4 == 0
-        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     )
 
 

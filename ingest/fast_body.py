@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tailwh.ingest import cpu_linear
 from tailwh.ingest.devices import CPU_ATTENTION_FROM
 
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
@@ -106,6 +107,8 @@ def speed_up(model: Any, undo: ExitStack) -> dict[str, Any]:
     for module in model.modules():
         if type(module).__name__ in _TANH_GELUS:
             _replace_forward(module, _tanh_gelu(device), undo)
+        elif cpu_linear.applies(module):
+            _replace_forward(module, partial(cpu_linear.forward, module), undo)
         elif type(module).__name__ == "GPTNeoSelfAttention":
             _replace_forward(module, partial(_neo_attention, module), undo)
             # A ready 4-D mask stops transformers from building a T × T one that nothing reads.

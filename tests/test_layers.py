@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from transformers.pytorch_utils import Conv1D
 
-from tailwh.ingest import cpu_attention, cpu_gelu, cpu_head, fast_body
+from tailwh.ingest import cpu_attention, cpu_gelu, cpu_head, cpu_linear, fast_body
 
 
 @pytest.mark.parametrize(("length", "window"), [(50, 50), (201, 201), (201, 70), (97, 3)])
@@ -40,3 +41,30 @@ def test_packed_heads_match_float64(capability, rows, size, width, monkeypatch):
     for offset, total in ((None, expected), (bias, expected + bias)):
         got = cpu_head.packed_linear(weight, offset)(x)
         torch.testing.assert_close(got, total.float(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(2, 7), (5,), (0,), ()])  # an expert may get no rows
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.nn.Linear(33, 17),
+        lambda: torch.nn.Linear(33, 17, bias=False),
+        lambda: Conv1D(17, 33),
+        lambda: Conv1D(33, 33),
+    ],
+)
+def test_linear_layers_match_float64(make, shape):
+    torch.manual_seed(0)
+    layer, x = make().requires_grad_(False), torch.randn(*shape, 66)[..., ::2]
+    for parameter in layer.parameters():
+        parameter.normal_()
+    got = cpu_linear.forward(layer, x)
+    torch.testing.assert_close(got, layer.double()(x.double()).float(), atol=1e-5, rtol=0)
+
+
+def test_a_patched_linear_layer_keeps_its_forward(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    layer = torch.nn.Linear(4, 4)
+    assert cpu_linear.applies(layer)
+    layer.forward = torch.neg
+    assert not cpu_linear.applies(layer)

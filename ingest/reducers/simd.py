@@ -1,4 +1,4 @@
-"""A vector of eight floats for numba, which LLVM lowers to the machine's SIMD instructions.
+"""A vector of floats for numba, which LLVM lowers to the machine's SIMD instructions.
 
 Plain loops with conditional sums or maxima are not vectorised reliably, and ran up to forty
 times slower. Arithmetic and comparisons work as operators; a scalar operand is broadcast.
@@ -10,9 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 8
+# numba keys its cache by these features, so a cached kernel always has this width.
+_, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+WIDTH = 16 if "+avx512f" in _FEATURES.split(",") else 8
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -117,7 +120,7 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 def _fold(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
-        for distance in (4, 2, 1):
+        for distance in (WIDTH >> step for step in range(1, WIDTH.bit_length())):
             partners = _INTS([lane ^ distance for lane in range(WIDTH)])
             vector = combine(builder, vector, builder.shuffle_vector(vector, vector, partners))
         return builder.extract_element(vector, ir.IntType(32)(0))
