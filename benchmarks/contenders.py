@@ -12,11 +12,11 @@ import torch
 
 
 def tailwh(model, **options):
-    from tailwh.ingest.allocator import keep_freed_memory
+    from tailwh.ingest.allocator import tune_memory
     from tailwh.ingest.request import Request
     from tailwh.service import Service
 
-    keep_freed_memory()  # as the command line does
+    tune_memory()  # as the command line does
 
     def score(texts):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,18 +1,19 @@
-"""Hints to glibc and Linux about memory. Elsewhere they do nothing."""
+"""Hints to glibc, Linux and oneDNN about memory. Elsewhere they do nothing."""
 
 import ctypes
 import mmap
+import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MADV_PAGEOUT = 21
 
 
-def keep_freed_memory() -> None:
-    """glibc returns each layer's activations to the kernel, and the next layer faults them in.
-
-    This holds for the whole process, so only processes that tailwh owns call it.
-    """
+def tune_memory() -> None:
+    """These settings hold for the whole process, so only processes that tailwh owns call it."""
+    # oneDNN would keep a kernel for each of 1,024 shapes, and short documents make that many.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+    # glibc would return each layer's activations to the kernel, for the next layer to fault in.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)

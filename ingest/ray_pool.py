@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 from tailwh.ingest import devices
-from tailwh.ingest.allocator import keep_freed_memory
+from tailwh.ingest.allocator import tune_memory
 from tailwh.ingest.pipeline import Engine, Job
 from tailwh.ingest.request import Request
 from tailwh.ingest.scorer import Scorer, Scores, Setup, open_scorer
@@ -30,7 +30,7 @@ class Worker:
     """
 
     def __init__(self, threads: int) -> None:
-        keep_freed_memory()
+        tune_memory()
         torch.set_num_threads(threads)
         self._stack = ExitStack()
         self._scorer: Scorer | None = None

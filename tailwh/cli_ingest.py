@@ -108,12 +108,12 @@ def ingest(
     warehouse: WarehousePath = None,
 ) -> None:
     """Score a corpus and store one record per token. The same command again resumes."""
-    from tailwh.ingest.allocator import keep_freed_memory
+    from tailwh.ingest.allocator import tune_memory
     from tailwh.ingest.corpus.documents import ReadOptions
     from tailwh.ingest.request import Request
 
     began = time.monotonic()
-    keep_freed_memory()
+    tune_memory()
     request = Request(
         models=model,
         corpus=corpus,
