@@ -5,7 +5,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 CPU_TORCH := $(BIN)/pip install -q --no-deps --retries 0 $(TORCH)
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test lint pytest gpu
 
 install: .venv/installed
 
@@ -24,9 +24,11 @@ demo: .venv/installed
 	$(BIN)/tailwh ingest --model gpt-neo-125m
 	$(BIN)/tailwh query binned_gold_vs_expected
 
-test: lint
+test: lint pytest
+
+pytest: .venv/developing
 	.ci/install-servers
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # mypy needs the folders where the installed package has them.
 lint: .venv/developing

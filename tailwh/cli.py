@@ -92,8 +92,7 @@ def queries(warehouse: WarehousePath = None) -> None:
     service = Service(warehouse)
     inventory = Inventory(service.store)
     library = Library(inventory)
-    if library.own:
-        library.checked_definitions()
+    library.checked_definitions()
     service.refresh_catalog(inventory)
     for name, analysis in library.analyses.items():
         if name in library.own and name in library.broken:

@@ -13,6 +13,13 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+LONGEST_FILES = ["warehouse", "faults", "s3", "ray", "cli", "pictures", "triton", "packaging"]
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that neither worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST_FILES)
+
 
 @dataclass
 class Result:

@@ -8,7 +8,14 @@ from support import assert_same_rows, contents
 from tailwh import TailwhError
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tailwh.ingest.job", "transformers.models.gpt2.modeling_gpt2"])
+processes.set_forkserver_preload(
+    [
+        "tailwh.cli",
+        "tailwh.ingest.job",
+        "tailwh.ingest.cpu_head",
+        "transformers.models.gpt2.modeling_gpt2",
+    ]
+)
 
 
 @pytest.fixture

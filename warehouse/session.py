@@ -47,11 +47,11 @@ class Library:
     def macros(self) -> dict[str, list[str]]:
         return analyses.helpers() | {name: a.definitions for name, a in self.analyses.items()}
 
-    def working(self, connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
-        """Create every macro that binds, and give its name. The others are noted as broken."""
-        macros = self.macros
-        calls = [f"{views.identifier(name)}(" for name in macros]
-        for name in analyses.in_dependency_order(macros, calls):
+    def _working(self, names: Iterable[str]) -> Iterator[str]:
+        """The macros that bind. The others are noted as broken."""
+        macros, connection = self.macros, duckdb.connect()
+        create(connection, views.definitions([], []))
+        for name in names:
             try:
                 create(connection, macros[name])
             except duckdb.Error as error:
@@ -62,9 +62,12 @@ class Library:
                 yield name
 
     def checked_definitions(self) -> list[str]:
-        macros, connection = self.macros, duckdb.connect()
-        create(connection, views.definitions([], []))
-        return [sql for name in self.working(connection) for sql in macros[name]]
+        macros = self.macros
+        calls = [f"{views.identifier(name)}(" for name in macros]
+        names = analyses.in_dependency_order(macros, calls)
+        # Binding is slow, and only a user's file can fail it.
+        working = self._working(names) if self.own else names
+        return [sql for name in working for sql in macros[name]]
 
 
 def create(connection: duckdb.DuckDBPyConnection, definitions: Iterable[str]) -> None:
