@@ -19,6 +19,7 @@ from tailwh.ingest.reducers.cpu_math import Floats, exp
 from tailwh.ingest.reducers.simd import (
     WIDTH,
     compiled,
+    fused,
     inlined,
     larger,
     load,
@@ -51,13 +52,13 @@ def _add_products(
         x, y = load(right, i * _TILE), load(right, i * _TILE + WIDTH)
         z, j = load(right, i * _TILE + 2 * WIDTH), origin + i * along
         w = splat(left[np.uint64(j)])
-        a0, a1, a2 = a0 + w * x, a1 + w * y, a2 + w * z
+        a0, a1, a2 = fused(w, x, a0), fused(w, y, a1), fused(w, z, a2)
         w = splat(left[np.uint64(j + across)])
-        b0, b1, b2 = b0 + w * x, b1 + w * y, b2 + w * z
+        b0, b1, b2 = fused(w, x, b0), fused(w, y, b1), fused(w, z, b2)
         w = splat(left[np.uint64(j + 2 * across)])
-        c0, c1, c2 = c0 + w * x, c1 + w * y, c2 + w * z
+        c0, c1, c2 = fused(w, x, c0), fused(w, y, c1), fused(w, z, c2)
         w = splat(left[np.uint64(j + 3 * across)])
-        d0, d1, d2 = d0 + w * x, d1 + w * y, d2 + w * z
+        d0, d1, d2 = fused(w, x, d0), fused(w, y, d1), fused(w, z, d2)
     j = at * _TILE
     for total in (a0, a1, a2, b0, b1, b2, c0, c1, c2, d0, d1, d2):
         store(out, j, load(out, j) + total)

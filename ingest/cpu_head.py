@@ -14,7 +14,16 @@ from torch import Tensor
 from tailwh.ingest.allocator import page_out
 from tailwh.ingest.reducers.cpu import threads
 from tailwh.ingest.reducers.cpu_math import Floats
-from tailwh.ingest.reducers.simd import WIDTH, compiled, inlined, load, splat, store, threaded
+from tailwh.ingest.reducers.simd import (
+    WIDTH,
+    compiled,
+    fused,
+    inlined,
+    load,
+    splat,
+    store,
+    threaded,
+)
 
 _ROWS, _PANEL = 6, 2 * WIDTH  # twelve accumulators, of the sixteen registers
 _DEPTH = 256  # products summed at a time, which keeps the rounding as small as the libraries'
@@ -28,17 +37,17 @@ def _add_tile(tile: Floats, at: int, panel: Floats, origin: int, depth: int, sum
         u, v = load(panel, origin + k * _PANEL), load(panel, origin + k * _PANEL + WIDTH)
         j = at + k * _ROWS
         x = splat(tile[np.uint64(j)])
-        a0, a1 = a0 + x * u, a1 + x * v
+        a0, a1 = fused(x, u, a0), fused(x, v, a1)
         x = splat(tile[np.uint64(j + 1)])
-        b0, b1 = b0 + x * u, b1 + x * v
+        b0, b1 = fused(x, u, b0), fused(x, v, b1)
         x = splat(tile[np.uint64(j + 2)])
-        c0, c1 = c0 + x * u, c1 + x * v
+        c0, c1 = fused(x, u, c0), fused(x, v, c1)
         x = splat(tile[np.uint64(j + 3)])
-        d0, d1 = d0 + x * u, d1 + x * v
+        d0, d1 = fused(x, u, d0), fused(x, v, d1)
         x = splat(tile[np.uint64(j + 4)])
-        e0, e1 = e0 + x * u, e1 + x * v
+        e0, e1 = fused(x, u, e0), fused(x, v, e1)
         x = splat(tile[np.uint64(j + 5)])
-        f0, f1 = f0 + x * u, f1 + x * v
+        f0, f1 = fused(x, u, f0), fused(x, v, f1)
     j = 0
     for total in (a0, a1, b0, b1, c0, c1, d0, d1, e0, e1, f0, f1):
         store(sums, j, load(sums, j) + total)

@@ -7,6 +7,7 @@ from scipy import stats
 from tailwh.ingest.reducers.cpu import CPU
 from tailwh.ingest.reducers.layout import TOKEN_LAYOUT
 from tailwh.ingest.reducers.reference import REFERENCE
+from tailwh.ingest.reducers.simd import compiled, lane_max, splat
 from tailwh.ingest.task import uniforms
 
 each_reducer = pytest.mark.parametrize("reducer", [REFERENCE, CPU], ids=lambda r: r.name)
@@ -45,6 +46,12 @@ def test_a_draw_reaches_a_tail_that_float32_sums_would_lose(reducer):
     uniform = torch.tensor([1 - tail / 4], dtype=torch.float64)
     row = reducer.tokens(logits, torch.zeros(1, dtype=torch.int64), uniform)[0]
     assert row[TOKEN_LAYOUT.index["sample_id"]] > 1000
+
+
+def test_the_compiler_may_not_choose_how_to_round():
+    """Else a run begun by the process that compiled the kernels would resume with other bits."""
+    square_less = compiled(lambda a, b: lane_max(splat(a) * a - b))
+    assert square_less(1 + 2**-12, 1 + 2**-11) == 0  # fused, it would be 2⁻²⁴
 
 
 def test_random_numbers_are_uniform_and_unrelated():

@@ -10,6 +10,7 @@ from tailwh.ingest.reducers.simd import (
     any_lane,
     ceiling,
     compiled,
+    fused,
     inlined,
     lane_max,
     lane_sum,
@@ -39,10 +40,10 @@ def scratch_row(width: int) -> Floats:
 @inlined
 def exp(x: Any) -> Any:
     """For x from −87 to 0, within about 2e-7: 2ⁿ times a Taylor series of the remainder."""
-    n = ceiling(x * 1.4426950408889634 - 0.5)
-    r = (x - n * 0.693359375) + n * 2.1219444005469057e-4  # ln 2, in two pieces
-    series = ((r * (1 / 720) + 1 / 120) * r + 1 / 24) * r + 1 / 6
-    return (((series * r + 0.5) * r + 1) * r + 1) * power_of_two(n)
+    n = ceiling(fused(x, 1.4426950408889634, -0.5))
+    r = fused(n, 2.1219444005469057e-4, fused(n, -0.693359375, x))  # ln 2, in two pieces
+    series = fused(fused(fused(r, 1 / 720, 1 / 120), r, 1 / 24), r, 1 / 6)
+    return fused(fused(fused(series, r, 0.5), r, 1), r, 1) * power_of_two(n)
 
 
 @compiled
@@ -93,10 +94,10 @@ def exponentiate(
             store(weights, j, weight)
             normal = larger(weight, 1e-12)  # keeps the cube from going subnormal
             s0 += weight
-            s1 += weight * larger(load(logits, j) - top, UNDERFLOW)
+            s1 = fused(weight, larger(load(logits, j) - top, UNDERFLOW), s1)
             s2 += root
             s3 += normal * normal
-            s4 += normal * normal * normal
+            s4 = fused(normal * normal, normal, s4)
         total, shift, roots = total + lane_sum(s0), shift + lane_sum(s1), roots + lane_sum(s2)
         squares, cubes = squares + lane_sum(s3), cubes + lane_sum(s4)
         cumulative[start // BLOCK] = total

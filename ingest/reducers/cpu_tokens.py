@@ -20,6 +20,7 @@ from tailwh.ingest.reducers.layout import TOKEN_LAYOUT, ZERO_VARENTROPY
 from tailwh.ingest.reducers.simd import (
     WIDTH,
     compiled,
+    fused,
     lane_sum,
     larger,
     load,
@@ -96,8 +97,8 @@ def _unweighted(logits: Floats, top: Any, lowest: Any, count: int) -> tuple[floa
         s0 = splat(0)
         for j in range(start, start + BLOCK, WIDTH):
             x = load(logits, j)
-            deviation = where(x > -np.inf, (x - top) * scale - mean, 0)
-            s0 += deviation * deviation
+            deviation = where(x > -np.inf, fused(x - top, scale, -mean), 0)
+            s0 = fused(deviation, deviation, s0)
         squares += lane_sum(s0)
     return mean * spread, np.sqrt(squares / max(count - 1, 1)) * spread
 
@@ -114,7 +115,7 @@ def _spread(
             weight, deviation = load(weights, j), larger(load(logits, j) - top, UNDERFLOW) - shift
             square = deviation * deviation
             s0 += weight * square
-            s1 += weight * square * square
+            s1 = fused(weight * square, square, s1)
             s2 += larger(weight - uniform_weight, 0)
         second, fourth, excess = second + lane_sum(s0), fourth + lane_sum(s1), excess + lane_sum(s2)
     return second, fourth, excess

@@ -76,7 +76,8 @@ def _overload(function: Any, operation: Any) -> None:
 
 
 def _arithmetic(name: str) -> Any:
-    return _operation(_VECTOR, lambda ir_, a, b: getattr(ir_, name)(a, b, flags=["contract"]), 2)
+    """No fast-math flags: with them, a kernel just compiled and its cached copy round apart."""
+    return _operation(_VECTOR, lambda ir_, a, b: getattr(ir_, name)(a, b), 2)
 
 
 def _comparison(symbol: str) -> Any:
@@ -142,10 +143,14 @@ def _power_of_two(builder: Any, n: Any) -> Any:
     return builder.bitcast(builder.shl(biased, _INTS([23] * WIDTH)), _FLOATS)
 
 
-def _ceiling(builder: Any, vector: Any) -> Any:
-    name, kind = f"llvm.ceil.v{WIDTH}f32", ir.FunctionType(_FLOATS, [_FLOATS])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
-    return builder.call(function, [vector])
+def _llvm(stem: str, arity: int) -> Any:
+    name, kind = f"llvm.{stem}.v{WIDTH}f32", ir.FunctionType(_FLOATS, [_FLOATS] * arity)
+
+    def emit(builder: Any, *vectors: Any) -> Any:
+        function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+        return builder.call(function, vectors)
+
+    return _operation(_VECTOR, emit, arity)
 
 
 # Loads and stores are unchecked: the array is contiguous and has WIDTH elements from the index.
@@ -155,7 +160,8 @@ splat = _operation(_VECTOR, lambda _, vector: vector, 1)
 where = _operation(_VECTOR, lambda builder, mask, a, b: builder.select(mask, a, b), 3)
 ones_where = _operation(_VECTOR, _ones_where, 1)
 larger = _operation(_VECTOR, _larger, 2)  # the second operand if either is NaN
-ceiling = _operation(_VECTOR, _ceiling, 1)
+ceiling = _llvm("ceil", 1)
+fused = _llvm("fmuladd", 3)  # a · b + c, in one instruction where the CPU has it
 power_of_two = _operation(_VECTOR, _power_of_two, 1)
 integer_bits = _operation(_VECTOR, lambda b, v: b.bitcast(b.fptosi(v, _INTS), _FLOATS), 1)
 any_lane = _operation(numba.boolean, _any, 1)
