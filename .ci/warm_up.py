@@ -1,0 +1,16 @@
+"""Compiles the kernels and the heavy imports once, which each test worker would otherwise do."""
+
+from importlib import import_module
+
+import torch
+
+from tailwh.ingest.cpu_attention import attend
+from tailwh.ingest.reducers.cpu import CPU
+
+for module in ("tailwh.ingest.job", "transformers.models.gpt2.modeling_gpt2", "tailwh.report"):
+    import_module(module)
+logits, gold = torch.zeros(1, 8), torch.zeros(1, dtype=torch.int64)
+CPU.tokens(logits, gold, torch.zeros(1, dtype=torch.float64))
+CPU.pairs(logits, logits, gold, 8, 1e-7)
+heads = torch.zeros(1, 1, 8, 8)
+attend(heads, heads, heads, 1.0, 8)
