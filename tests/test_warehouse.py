@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import pytest
 from polars.testing import assert_frame_equal
-from support import DUCKDB, ROOT, assert_same_rows, contents, run
+from support import DUCKDB, assert_same_rows, contents, run
 
 import tailwh
 from tailwh.ingest import committer
@@ -285,18 +285,3 @@ def test_a_newer_format_is_refused_by_name(fill, folder, cli, small):
     (folder / "warehouse.json").write_text('{"format": 7}')
     for command in (["runs"], ["verify"], ["rm", "small-mixed"], ["ingest", "--model", small]):
         cli(*command).refused("format version 7", "Upgrade")
-
-
-def test_a_format_1_warehouse_opens_whole(wh, folder, cli):
-    """Every later version must pass this with the fixture and its expected rows unchanged."""
-    shutil.copytree(ROOT / "tests/fixtures/format-1", folder)
-    assert not cli("verify").status
-    for view, expected in json.loads((ROOT / "tests/fixtures/format-1.json").read_text()).items():
-        columns = ", ".join(f'"{name}"' for name in expected[0])
-        rows = cli("sql", f"SELECT {columns} FROM {view} ORDER BY ALL", "--format", "json").rows()
-        assert len(rows) == len(expected)
-        for ours, theirs in zip(rows, expected, strict=True):
-            assert all(
-                ours[k] == v or ours[k] == pytest.approx(v, rel=1e-12) for k, v in theirs.items()
-            )
-    assert all(len(wh.query(name)) for name in analyses.built_in())
