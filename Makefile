@@ -5,11 +5,18 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 CPU_TORCH := $(BIN)/pip install -q --no-deps --retries 0 $(TORCH)
 
-.PHONY: install demo test lint pytest gpu
+# These folders are installed inside the package. With links there, editors and mypy find them too.
+LINKS := tailwh/ingest tailwh/queries tailwh/warehouse
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: install demo test test-quick lint pytest gpu
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+$(LINKS):
+	ln -s ../$(@F) $@
+
+.venv/installed: pyproject.toml | $(LINKS)
 	$(PYTHON) -m venv .venv
 	nvidia-smi >/dev/null 2>&1 || $(CPU_TORCH) --no-index 2>/dev/null || \
 		$(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu || true
@@ -28,17 +35,17 @@ test: lint pytest
 
 pytest: .venv/developing
 	.ci/install-servers
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
-# mypy needs the folders where the installed package has them.
+test-quick: .venv/developing
+	$(PYTEST) -m "not slow"
+
 lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed && mkdir -p build/typed
-	cp -R tailwh build/typed/ && cp -R ingest queries warehouse build/typed/tailwh/
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p tailwh
+	$(BIN)/mypy -p tailwh
 
 # Needs no network and no install: only torch, triton, transformers, accelerate,
 # pyarrow, xxhash and pytest.
-gpu:
+gpu: | $(LINKS)
 	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.sh

@@ -4,10 +4,14 @@ from importlib import import_module
 
 import torch
 
-from tailwh.ingest.cpu_attention import attend
-from tailwh.ingest.reducers.cpu import CPU
+from tailwh.ingest.kernels.cpu.attention import attend
+from tailwh.ingest.kernels.cpu.reducer import CPU
 
-for module in ("tailwh.ingest.job", "transformers.models.gpt2.modeling_gpt2", "tailwh.report"):
+for module in (
+    "tailwh.ingest.job",
+    "transformers.models.gpt2.modeling_gpt2",
+    "tailwh.report.study",
+):
     import_module(module)
 logits, gold = torch.zeros(1, 8), torch.zeros(1, dtype=torch.int64)
 CPU.tokens(logits, gold, torch.zeros(1, dtype=torch.float64))

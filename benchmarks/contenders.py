@@ -33,9 +33,10 @@ def host_only(model):
     """tailwh with random records in the scorer's place: the most that one host can feed a GPU."""
     import numpy as np
 
-    from tailwh.ingest import devices, job
-    from tailwh.ingest.reducers.layout import TOKEN_LAYOUT
-    from tailwh.ingest.scorer import Scores
+    from tailwh.ingest import job
+    from tailwh.ingest.kernels.layout import TOKEN_LAYOUT
+    from tailwh.ingest.model import devices
+    from tailwh.ingest.score.scorer import Scores
 
     noise = np.random.default_rng(0).random((2**18, TOKEN_LAYOUT.width), np.float32)
     noise[:, TOKEN_LAYOUT.index["gold_logprob"]] *= -1

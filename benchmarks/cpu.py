@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import cycle, islice
 
-from tailwh.ingest.hub_models import SHORT_NAMES
+from tailwh.ingest.model.files import SHORT_NAMES
 
 PEERS = {name: (name, {}) for name in ("tailwh", "lm_eval", "script", "minicons", "matmuls")}
 # model, tokens per document (None for sentences), documents, contenders

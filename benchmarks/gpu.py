@@ -14,12 +14,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tailwh.ingest.corpus import open_corpus
-from tailwh.ingest.devices import choose_chunk_rows, describe
 from tailwh.ingest.job import Job
-from tailwh.ingest.reducers import reference
-from tailwh.ingest.reducers.choice import choose_reducer
+from tailwh.ingest.kernels import reference
+from tailwh.ingest.kernels.choice import choose_reducer
+from tailwh.ingest.model.devices import choose_chunk_rows, describe
 from tailwh.ingest.request import Request
-from tailwh.warehouse.store import LocalStore
+from tailwh.warehouse.storage.store import LocalStore
 
 WIDTH = 50_257
 NEO_125M = {"hidden_size": 768, "num_layers": 12, "num_heads": 12}

@@ -16,14 +16,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tailwh.ingest.records import computed_columns
-from tailwh.ingest.reducers.cpu import CPU
-from tailwh.ingest.reducers.layout import PAIR_LAYOUT, TOKEN_LAYOUT
+from tailwh.ingest.kernels.cpu.reducer import CPU
+from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT
+from tailwh.ingest.write.tables import computed_columns
 from tailwh.service import Service
-from tailwh.warehouse import analyses
-from tailwh.warehouse.parts import commit_part, to_table
-from tailwh.warehouse.runs import Entry, Inventory, initialise
-from tailwh.warehouse.session import Session
+from tailwh.warehouse.sql import analyses
+from tailwh.warehouse.sql.session import Session
+from tailwh.warehouse.storage.outputs import Entry, Inventory, initialise
+from tailwh.warehouse.storage.parts import commit_part, to_table
 
 DOCUMENT = 1000
 POOL = 100_000

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import duckdb
 
-from tailwh.warehouse import analyses, views
 from tailwh.warehouse.columns import VIEWS
-from tailwh.warehouse.runs import Inventory
-from tailwh.warehouse.session import Library, create
-from tailwh.warehouse.store import LocalStore
+from tailwh.warehouse.sql import analyses, views
+from tailwh.warehouse.sql.session import Library, create
+from tailwh.warehouse.storage.outputs import Inventory
+from tailwh.warehouse.storage.store import LocalStore
 
 _GRAINS = {
     "runs": "One row per run.",

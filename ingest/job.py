@@ -8,19 +8,20 @@ from typing import Any
 
 import filelock
 
-from tailwh.ingest import checkpoint as checkpoints
-from tailwh.ingest import devices, manifests
-from tailwh.ingest.checkpoint import Checkpoint
+from tailwh.ingest import identity as manifests
 from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.model import checkpoint as checkpoints
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.checkpoint import Checkpoint
 from tailwh.ingest.pipeline import Engine, Pipeline
-from tailwh.ingest.planner import Planner
 from tailwh.ingest.request import Observer, Request
-from tailwh.ingest.scorer import Setup, open_scorer
-from tailwh.ingest.task import Output
-from tailwh.ingest.windows import Windowing
+from tailwh.ingest.score.batches import Output
+from tailwh.ingest.score.scorer import Setup, open_scorer
+from tailwh.ingest.text.planner import Planner
+from tailwh.ingest.text.windows import Windowing
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.runs import Entry, Inventory, initialise
-from tailwh.warehouse.store import Store
+from tailwh.warehouse.storage.outputs import Entry, Inventory, initialise
+from tailwh.warehouse.storage.store import Store
 
 _DEFAULT_CONTEXT = 2048
 
@@ -95,7 +96,7 @@ class Job:
             return devices.choose_device(request.device)
         if any(hasattr(model, "device") for model in (*request.models, request.oracle)):
             raise TailwhError("Workers load models by name. Save the model and pass its folder.")
-        from tailwh.ingest.ray_pool import RayPool
+        from tailwh.ingest.score.ray_pool import RayPool
 
         self._observer.stage("Starting Ray")
         self._pool = self._stack.enter_context(RayPool(request, self._observer.notice))

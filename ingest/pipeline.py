@@ -8,14 +8,14 @@ from contextlib import ExitStack
 from itertools import chain
 from typing import TypeVar
 
-from tailwh.ingest.checkpoint import Checkpoint
-from tailwh.ingest.committer import Committer
-from tailwh.ingest.planner import Block, Planner
+from tailwh.ingest.model.checkpoint import Checkpoint
 from tailwh.ingest.request import Observer, Request
-from tailwh.ingest.scorer import Scores
-from tailwh.ingest.task import Output, Task
-from tailwh.warehouse import ranges
-from tailwh.warehouse.runs import Entry
+from tailwh.ingest.score.batches import Output, Task
+from tailwh.ingest.score.scorer import Scores
+from tailwh.ingest.text.planner import Block, Planner
+from tailwh.ingest.write.committer import Committer
+from tailwh.warehouse.storage import ranges
+from tailwh.warehouse.storage.outputs import Entry
 
 Item = TypeVar("Item")
 Job = tuple[Block, Task]

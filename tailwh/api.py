@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from tailwh.output.terminal import notice
 from tailwh.service import Service, remarks
-from tailwh.terminal import notice
-from tailwh.warehouse.session import Statement
+from tailwh.warehouse.sql.session import Statement
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from tailwh.terminal import notice
-from tailwh.warehouse import analyses, catalog, upkeep
-from tailwh.warehouse.analyses import Analysis
+from tailwh.output.terminal import notice
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
-from tailwh.warehouse.runs import Entry, Inventory, remove_run
-from tailwh.warehouse.session import Library, Session, Statement
-from tailwh.warehouse.store import open_store
-from tailwh.warehouse.views import FEWEST_DOCUMENTS
+from tailwh.warehouse.sql import analyses, catalog
+from tailwh.warehouse.sql.analyses import Analysis
+from tailwh.warehouse.sql.session import Library, Session, Statement
+from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
+from tailwh.warehouse.storage import upkeep
+from tailwh.warehouse.storage.outputs import Entry, Inventory, remove_run
+from tailwh.warehouse.storage.store import open_store
 
 if TYPE_CHECKING:
     from tailwh.ingest.job import Outcome
@@ -134,8 +135,8 @@ class Service:
 
     def ingest(self, request: "Request", *, progress: bool) -> "Outcome":
         from tailwh.ingest.corpus import open_corpus
-        from tailwh.ingest.hub_models import find_model
-        from tailwh.progress import ProgressBar
+        from tailwh.ingest.model.files import find_model
+        from tailwh.output.progress import ProgressBar
 
         Inventory(self.store)  # refuses a newer format before any work
         with ProgressBar(visible=progress) as bar:

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 from surface import surface
 
-from tailwh.warehouse import analyses
+from tailwh.warehouse.sql import analyses
 
 FIXTURES = ROOT / "tests/fixtures"
 INPUTS = FIXTURES / "format-1-inputs"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tailwh.warehouse.errors import Notify, TailwhError
-from tailwh.warehouse.store import digest
+from tailwh.warehouse.storage.store import digest
 
 MAX_CHARACTERS = 50_000_000
 FIELD_OPTIONS = frozenset({"text_field", "prompt_field"})

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 from tailwh.ingest.hashing import hash_file
 from tailwh.warehouse.errors import Notify, TailwhError, unknown
-from tailwh.warehouse.runs import MARKER
-from tailwh.warehouse.s3 import s3_errors, s3_filesystem
+from tailwh.warehouse.storage.outputs import MARKER
+from tailwh.warehouse.storage.s3 import s3_errors, s3_filesystem
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 FORMATS = {

@@ -1,0 +1,1 @@
+"""Rows of logits become columns: the definitions, and fast kernels that match them."""

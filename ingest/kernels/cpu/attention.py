@@ -1,0 +1,171 @@
+"""Causal attention for x86 CPUs, where torch's kernel reaches at most half the rate of a matmul.
+
+Vectors run across a tile of queries, so the softmax needs no sums across lanes, and both
+products are the same loop over twelve accumulators.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from tailwh.ingest.kernels.cpu.common import Floats, exp
+from tailwh.ingest.kernels.cpu.reducer import threads
+from tailwh.ingest.kernels.cpu.simd import (
+    WIDTH,
+    compiled,
+    fused,
+    inlined,
+    larger,
+    load,
+    splat,
+    store,
+    threaded,
+    where,
+)
+from tailwh.ingest.model.devices import CPU_ATTENTION_FROM
+
+_TILE = 3 * WIDTH  # queries at a time
+_KEYS = 64  # keys at a time: their scores and values fit the first cache
+_NEGLIGIBLE = -40.0  # weights under exp of this change no float32 sum
+_LANES = np.arange(_TILE, dtype=np.float32)
+
+
+@inlined
+def _add_products(
+    left: Floats,
+    origin: int,
+    across: int,
+    along: int,
+    right: Floats,
+    count: int,
+    out: Floats,
+    at: int,
+) -> None:
+    """out[at + r, :] += Σᵢ left[origin + r·across + i·along] · right[i, :], for r from 0 to 3."""
+    a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(0)
+    for i in range(count):
+        x, y = load(right, i * _TILE), load(right, i * _TILE + WIDTH)
+        z, j = load(right, i * _TILE + 2 * WIDTH), origin + i * along
+        w = splat(left[np.uint64(j)])
+        a0, a1, a2 = fused(w, x, a0), fused(w, y, a1), fused(w, z, a2)
+        w = splat(left[np.uint64(j + across)])
+        b0, b1, b2 = fused(w, x, b0), fused(w, y, b1), fused(w, z, b2)
+        w = splat(left[np.uint64(j + 2 * across)])
+        c0, c1, c2 = fused(w, x, c0), fused(w, y, c1), fused(w, z, c2)
+        w = splat(left[np.uint64(j + 3 * across)])
+        d0, d1, d2 = fused(w, x, d0), fused(w, y, d1), fused(w, z, d2)
+    j = at * _TILE
+    for total in (a0, a1, a2, b0, b1, b2, c0, c1, c2, d0, d1, d2):
+        store(out, j, load(out, j) + total)
+        j += WIDTH
+
+
+@compiled
+def _attend_head(q: Floats, k: Floats, v: Floats, scale: float, window: int, out: Floats) -> None:
+    length, size = q.shape
+    keys, values = np.zeros((length + 4) * size, np.float32), np.empty(length * size, np.float32)
+    for t in range(length):
+        for d in range(size):
+            keys[t * size + d], values[t * size + d] = k[t, d], v[t, d]
+    queries, mixed = np.zeros(size * _TILE, np.float32), np.empty(size * _TILE, np.float32)
+    scores = np.empty(_KEYS * _TILE, np.float32)
+    top, total = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
+    for first in range(0, length, _TILE):
+        end = min(first + _TILE, length)
+        for t in range(first, end):
+            for d in range(size):
+                queries[d * _TILE + t - first] = q[t, d] * scale
+        mixed[:], top[:], total[:] = 0, -3e38, 0
+        for start in range(max(0, first - window + 1), end, _KEYS):
+            count = min(_KEYS, end - start)
+            scores[:] = 0
+            for key in range(0, count, 4):
+                _add_products(keys, (start + key) * size, size, 1, queries, size, scores, key)
+            at_an_edge = start + count > first or end - start > window
+            for lane in range(0, _TILE, WIDTH):
+                old = new = load(top, lane)
+                for key in range(count):
+                    score = load(scores, key * _TILE + lane)
+                    if at_an_edge:
+                        distance = load(_LANES, lane) + (first - start - key)
+                        score = where(
+                            distance >= 0, where(distance < window, score, -np.inf), -np.inf
+                        )
+                        store(scores, key * _TILE + lane, score)
+                    new = larger(score, new)
+                shrink, weights = exp(larger(_NEGLIGIBLE, old - new)), splat(0)
+                for j in range(lane, count * _TILE, _TILE):
+                    gap = load(scores, j) - new
+                    weight = where(gap < _NEGLIGIBLE, 0, exp(larger(_NEGLIGIBLE, gap)))
+                    store(scores, j, weight)
+                    weights += weight
+                shrink = where(old - new < _NEGLIGIBLE, 0, shrink)
+                store(top, lane, new)
+                store(total, lane, load(total, lane) * shrink + weights)
+                for j in range(lane, size * _TILE, _TILE):
+                    store(mixed, j, load(mixed, j) * shrink)
+            for d in range(0, size, 4):
+                _add_products(values, start * size + d, 1, size, scores, count, mixed, d)
+        for t in range(first, end):
+            for d in range(size):
+                out[t, d] = mixed[d * _TILE + t - first] / total[t - first]
+
+
+@threaded
+def _attend(q: Floats, k: Floats, v: Floats, scale: float, window: int, out: Floats) -> None:
+    heads, sharing = q.shape[1], q.shape[1] // k.shape[1]
+    for job in numba.prange(len(q) * heads):
+        b, h = np.int64(job) // heads, np.int64(job) % heads
+        _attend_head(q[b, h], k[b, h // sharing], v[b, h // sharing], scale, window, out[b, :, h])
+
+
+@cache
+def _kernel() -> Any:
+    """One compiled version, for any strides, serves every model."""
+    kernel: Any = _attend
+    kernel.compile("void(f4[:,:,:,:], f4[:,:,:,:], f4[:,:,:,:], f8, i8, f4[:,:,:,::1])")
+    kernel.disable_compile()
+    return kernel
+
+
+def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    return (
+        query.is_cpu
+        and query.dtype == torch.float32
+        and query.dim() == 4
+        and key.shape == value.shape
+        and query.shape[2:] == key.shape[2:]
+        and query.shape[2] >= CPU_ATTENTION_FROM
+        and query.shape[3] % 4 == 0
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    )
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, window: int) -> Tensor:
+    """All are (batch, heads, length, size). A query sees itself and window − 1 keys before."""
+    out = query.new_empty(query.transpose(1, 2).shape)
+    threads()
+    _kernel()(query.numpy(), key.numpy(), value.numpy(), scale, window, out.numpy())
+    return out.transpose(1, 2)
+
+
+class CausalAttention(TorchFunctionMode):
+    """Within this, torch's plain causal attention runs on the kernel above."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        if (
+            func is torch.nn.functional.scaled_dot_product_attention
+            and len(args) == 3
+            and options.get("is_causal")
+            and options.get("attn_mask") is None
+            and applies(*args)
+        ):
+            _, _, length, size = args[0].shape
+            return attend(args[0], args[1], args[2], options.get("scale") or size**-0.5, length)
+        return func(*args, **options)

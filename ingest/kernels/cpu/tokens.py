@@ -1,0 +1,167 @@
+"""The fused CPU kernel for one model: every column from a row of logits while it is in cache."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwh.ingest.kernels.cpu.common import (
+    BLOCK,
+    UNDERFLOW,
+    Doubles,
+    Floats,
+    exponentiate,
+    largest,
+    scratch_row,
+    take_row,
+)
+from tailwh.ingest.kernels.cpu.simd import (
+    WIDTH,
+    compiled,
+    fused,
+    lane_sum,
+    larger,
+    load,
+    splat,
+    threaded,
+    where,
+)
+from tailwh.ingest.kernels.layout import TOKEN_LAYOUT, ZERO_VARENTROPY
+from tailwh.warehouse.columns import TOP_K
+
+# Each names the first of a group of columns that stand together.
+_AT = TOKEN_LAYOUT.index
+_GOLD, _SAMPLE_ID, _SAMPLE = _AT["gold_logprob"], _AT["sample_id"], _AT["sample_logprob"]
+_SHAPE, _TOP1, _TOP_K = _AT["entropy"], _AT["top1_id"], _AT[f"top{TOP_K[0]}_mass"]
+_UNWEIGHTED = _AT["support_size"]
+_MOST = max(TOP_K)
+
+
+@compiled
+def _draw(weights: Floats, cumulative: Doubles, uniform: float) -> int:
+    """Inverse transform in id order. Float64 throughout, so the deep tail gets its due."""
+    target = uniform * cumulative[-1]
+    block = 0
+    while block < len(cumulative) - 1 and cumulative[block] <= target:
+        block += 1
+    running = cumulative[block - 1] if block else 0.0
+    drawn = 0
+    for j in range(block * BLOCK, min((block + 1) * BLOCK, len(weights))):
+        if weights[j] > 0:
+            drawn, running = j, running + weights[j]
+            if running > target:
+                break
+    return drawn
+
+
+@compiled
+def _place(
+    logits: Floats, weights: Floats, token: int, top: Any, shift: float, total: float, out: Floats
+) -> None:
+    """Write a token's log-probability, rank, mass above and typical mass."""
+    x = logits[token]
+    # More typical tokens lie strictly between x and its mirror image about the mean logit.
+    # Rounding the mirror outwards makes the float32 comparison exact.
+    offset = np.float64(x) - np.float64(top)
+    exact = np.float64(top) + (2 * shift - offset)
+    mirror, infinity = np.float32(exact), np.float32(np.inf)
+    if offset < shift:
+        low, high = x, np.nextafter(mirror, infinity) if mirror < exact else mirror
+    else:
+        low, high = np.nextafter(mirror, -infinity) if mirror > exact else mirror, x
+    rank, above, typical = 1.0, 0.0, 0.0
+    for start in range(0, len(logits), BLOCK):
+        s0 = s1 = s2 = splat(0)
+        for j in range(start, start + BLOCK, WIDTH):
+            y, weight = load(logits, j), load(weights, j)
+            s0 += where(y > x, 1, 0)
+            s1 += where(y > x, weight, 0)
+            s2 += where(y > low, where(y < high, weight, 0), 0)
+        rank, above, typical = rank + lane_sum(s0), above + lane_sum(s1), typical + lane_sum(s2)
+    out[0], out[1], out[2], out[3] = offset - np.log(total), rank, above / total, typical / total
+
+
+@compiled
+def _unweighted(logits: Floats, top: Any, lowest: Any, count: int) -> tuple[float, float]:
+    """The mean and standard deviation of the finite logits, less `top`."""
+    spread = max(np.float64(top) - lowest, 1.0)  # some models mask with −3e38, whose sum overflows
+    scale, mean, squares = 1 / spread, 0.0, 0.0
+    for start in range(0, len(logits), BLOCK):
+        s0 = splat(0)
+        for j in range(start, start + BLOCK, WIDTH):
+            x = load(logits, j)
+            s0 += where(x > -np.inf, (x - top) * scale, 0)
+        mean += lane_sum(s0) / count
+    for start in range(0, len(logits), BLOCK):
+        s0 = splat(0)
+        for j in range(start, start + BLOCK, WIDTH):
+            x = load(logits, j)
+            deviation = where(x > -np.inf, fused(x - top, scale, -mean), 0)
+            s0 = fused(deviation, deviation, s0)
+        squares += lane_sum(s0)
+    return mean * spread, np.sqrt(squares / max(count - 1, 1)) * spread
+
+
+@compiled
+def _spread(
+    logits: Floats, weights: Floats, top: Any, shift: float, uniform_weight: float
+) -> tuple[float, float, float]:
+    """The second and fourth central moments and the excess over uniform, times the total."""
+    second = fourth = excess = 0.0
+    for start in range(0, len(logits), BLOCK):
+        s0 = s1 = s2 = splat(0)
+        for j in range(start, start + BLOCK, WIDTH):
+            weight, deviation = load(weights, j), larger(load(logits, j) - top, UNDERFLOW) - shift
+            square = deviation * deviation
+            s0 += weight * square
+            s1 = fused(weight * square, square, s1)
+            s2 += larger(weight - uniform_weight, 0)
+        second, fourth, excess = second + lane_sum(s0), fourth + lane_sum(s1), excess + lane_sum(s2)
+    return second, fourth, excess
+
+
+@compiled
+def _reduce_rows(logits: Floats, gold: NDArray[np.int64], uniform: Doubles, out: Floats) -> None:
+    width = logits.shape[1]
+    x, weights, lanes = scratch_row(width), scratch_row(width), scratch_row(BLOCK)
+    cumulative = np.empty(len(x) // BLOCK)
+    ranked, ids = np.empty(_MOST, np.float32), np.empty(_MOST, np.int64)
+    for row in range(len(logits)):
+        record = out[row]
+        top, lowest, count = take_row(logits[row], width, x, lanes)
+        if np.isnan(top):
+            record[:] = np.nan
+            continue
+        total, shift, roots, squares, cubes = exponentiate(x, top, weights, cumulative)
+        mean, sd = _unweighted(x, top, lowest, count)
+        second, fourth, excess = _spread(x, weights, top, shift, total / count)
+        sample = _draw(weights, cumulative, uniform[row])
+        _place(x, weights, gold[row], top, shift, total, record[_GOLD:])
+        _place(x, weights, sample, top, shift, total, record[_SAMPLE:])
+        found = largest(x, lanes, top, ranked, ids)
+
+        log_total, varies = np.log(total), second / total >= ZERO_VARENTROPY
+        record[_SAMPLE_ID] = sample
+        record[_SHAPE], record[_SHAPE + 1] = log_total - shift, squares
+        record[_SHAPE + 2], record[_SHAPE + 3] = roots, cubes
+        record[_SHAPE + 4] = second / total if varies else 0
+        record[_SHAPE + 5] = fourth * total / (second * second) if varies else np.nan
+        record[_TOP1], record[_TOP1 + 1] = ids[0], 1 / total
+        mass, taken = 0.0, 0
+        for column, k in enumerate(TOP_K):
+            while taken < min(k, found):
+                mass, taken = mass + weights[ids[taken]], taken + 1
+            record[_TOP_K + column] = mass / total
+        record[_UNWEIGHTED], record[_UNWEIGHTED + 1] = count, lowest - top - log_total
+        record[_UNWEIGHTED + 2], record[_UNWEIGHTED + 3] = mean - log_total, sd
+        record[_UNWEIGHTED + 4] = excess / total
+
+
+@threaded
+def reduce_tokens(
+    logits: Floats, gold: NDArray[np.int64], uniform: Doubles, out: Floats, threads: int
+) -> None:
+    for thread in numba.prange(threads):
+        a, b = len(logits) * thread // threads, len(logits) * (thread + 1) // threads
+        _reduce_rows(logits[a:b], gold[a:b], uniform[a:b], out[a:b])

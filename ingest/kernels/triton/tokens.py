@@ -1,0 +1,206 @@
+"""The Triton kernel for one model. It sorts nothing and writes only the record."""
+
+import triton.language as tl
+
+from tailwh.ingest.kernels.layout import TOKEN_LAYOUT, ZERO_VARENTROPY
+from tailwh.ingest.kernels.triton.common import (
+    BLOCK,
+    INFINITY,
+    UNDERFLOW,
+    jit,
+    load_block,
+    power_sums,
+    weigh,
+)
+
+# Each names the first of a group of columns that stand together.
+GOLD = tl.constexpr(TOKEN_LAYOUT.index["gold_logprob"])
+SAMPLE_ID = tl.constexpr(TOKEN_LAYOUT.index["sample_id"])
+SHAPE = tl.constexpr(TOKEN_LAYOUT.index["entropy"])
+TOP1 = tl.constexpr(TOKEN_LAYOUT.index["top1_id"])
+UNWEIGHTED = tl.constexpr(TOKEN_LAYOUT.index["support_size"])
+RECORD = tl.constexpr(TOKEN_LAYOUT.width)
+LEAST_VARIANCE = tl.constexpr(ZERO_VARENTROPY)
+
+
+@jit
+def _survey(row: tl.tensor, V: tl.constexpr) -> tl.tensor:
+    """Each lane's four largest logits, then the argmax, the least finite logit and their count."""
+    lowest = tl.full([BLOCK], INFINITY, tl.float32)
+    first, second, third, fourth = -lowest, -lowest, -lowest, -lowest
+    first_id, count = tl.zeros([BLOCK], tl.int32), tl.zeros([BLOCK], tl.int32)
+    for start in range(0, V, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        x = load_block(row, ids, V)
+        first_id = tl.where(x > first, ids, first_id)
+        fourth = tl.maximum(fourth, tl.minimum(third, x))
+        third = tl.maximum(third, tl.minimum(second, x))
+        second = tl.maximum(second, tl.minimum(first, x))
+        first = tl.maximum(first, x)
+        lowest = tl.minimum(lowest, tl.where(x > -INFINITY, x, INFINITY))
+        count += (x > -INFINITY).to(tl.int32)
+    top_id = tl.min(tl.where(first == tl.max(first), first_id, V))
+    return first, second, third, fourth, top_id, tl.min(lowest), tl.sum(count)
+
+
+@jit
+def _top_weight_of_row(row: tl.tensor, top: tl.tensor, k: tl.tensor, V: tl.constexpr) -> tl.tensor:
+    """As `_top_weight`, reading the row again for each bit."""
+    bits = tl.full([], 0, tl.int32)
+    for bit in range(30):
+        trial = bits | (0x20000000 >> bit)
+        reach = tl.zeros([BLOCK], tl.int32)
+        for start in range(0, V, BLOCK):
+            weight = weigh(load_block(row, start + tl.arange(0, BLOCK), V), top)
+            reach += (weight >= trial.to(tl.float32, bitcast=True)).to(tl.int32)
+        bits = tl.where(tl.sum(reach) >= k, trial, bits)
+    kth, excess = bits.to(tl.float32, bitcast=True), tl.zeros([BLOCK], tl.float32)
+    for start in range(0, V, BLOCK):
+        excess += tl.maximum(weigh(load_block(row, start + tl.arange(0, BLOCK), V), top) - kth, 0.0)
+    return tl.sum(excess) + k * kth
+
+
+@jit
+def _top_weight(
+    row: tl.tensor,
+    top: tl.tensor,
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    d: tl.tensor,
+    k: tl.tensor,
+    V: tl.constexpr,
+) -> tl.tensor:
+    """The sum of the k largest weights, from each lane's four largest, `a` to `d`.
+
+    Floats from 0 to 1 order like their bits, so the k-th largest is found one bit at a time.
+    """
+    bits = tl.full([], 0, tl.int32)
+    for bit in range(30):
+        trial = bits | (0x20000000 >> bit)
+        bound = trial.to(tl.float32, bitcast=True)
+        reach = (a >= bound).to(tl.int32) + (b >= bound).to(tl.int32)
+        reach += (c >= bound).to(tl.int32) + (d >= bound).to(tl.int32)
+        bits = tl.where(tl.sum(reach) >= k, trial, bits)
+    kth = bits.to(tl.float32, bitcast=True)
+    if tl.max(d) > kth:  # rarely, a lane may hold more than four of them
+        total = _top_weight_of_row(row, top, k, V)
+    else:
+        excess = tl.maximum(a - kth, 0.0) + tl.maximum(b - kth, 0.0) + tl.maximum(c - kth, 0.0)
+        total = tl.sum(excess) + k * kth
+    return total
+
+
+@jit
+def _draw(row: tl.tensor, top: tl.tensor, uniform: tl.tensor, V: tl.constexpr) -> tl.tensor:
+    """Inverse transform in id order: first the block, then the token, in float64."""
+    lanes = tl.arange(0, BLOCK)
+    masses = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, V, BLOCK):
+        mass = tl.sum(weigh(load_block(row, start + lanes, V), top))
+        masses = tl.where(lanes == start // BLOCK, mass, masses)
+    running = tl.cumsum(masses.to(tl.float64))
+    target = uniform * tl.max(running)
+    block = _first_beyond(masses, running, target)
+    before = tl.sum(tl.where(lanes < block, masses.to(tl.float64), 0.0))
+    weights = weigh(load_block(row, block * BLOCK + lanes, V), top)
+    return block * BLOCK + _first_beyond(
+        weights, before + tl.cumsum(weights.to(tl.float64)), target
+    )
+
+
+@jit
+def _first_beyond(weights: tl.tensor, running: tl.tensor, target: tl.tensor) -> tl.tensor:
+    """If rounding leaves no lane beyond the target, the last with any weight."""
+    lanes = tl.arange(0, BLOCK)
+    first = tl.min(tl.where((running > target) & (weights > 0), lanes, BLOCK))
+    return tl.minimum(first, tl.max(tl.where(weights > 0, lanes, 0)))
+
+
+@jit
+def _place(
+    row: tl.tensor,
+    token: tl.tensor,
+    top: tl.tensor,
+    shift: tl.tensor,
+    z: tl.tensor,
+    out: tl.tensor,
+    V: tl.constexpr,
+) -> None:
+    """Write a token's log-probability, rank, mass above and typical mass."""
+    own = tl.load(row + token)
+    # More typical tokens lie strictly between it and its mirror image about the mean logit.
+    offset = own - top
+    mirror, improbable = 2 * shift - offset, offset < shift
+    zeros = tl.zeros([BLOCK], tl.float32)
+    rank, above, typical = zeros, zeros, zeros
+    for start in range(0, V, BLOCK):
+        x = load_block(row, start + tl.arange(0, BLOCK), V)
+        weight = weigh(x, top)
+        between = tl.where(
+            improbable, (x > own) & (x - top < mirror), (x < own) & (x - top > mirror)
+        )
+        rank += (x > own).to(tl.float32)
+        above += tl.where(x > own, weight, 0.0)
+        typical += tl.where(between, weight, 0.0)
+    tl.store(out, offset - tl.log(z))
+    tl.store(out + 1, 1 + tl.sum(rank))
+    tl.store(out + 2, tl.sum(above) / z)
+    tl.store(out + 3, tl.sum(typical) / z)
+
+
+@jit
+def reduce_tokens(
+    logits: tl.tensor,
+    stride: tl.tensor,
+    gold: tl.tensor,
+    uniform: tl.tensor,
+    records: tl.tensor,
+    V: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    row, out = logits + index * stride, records + index * RECORD
+    a, b, c, d, top_id, lowest, count = _survey(row, V)
+    top = tl.max(a)
+    z, shift, roots, squares, cubes = power_sums(row, top, V)
+    a, b, c, d = weigh(a, top), weigh(b, top), weigh(c, top), weigh(d, top)
+    tl.store(out + TOP1, top_id.to(tl.float32))
+    tl.store(out + TOP1 + 1, 1 / z)
+    tl.store(out + TOP1 + 2, _top_weight(row, top, a, b, c, d, 5, V) / z)
+    tl.store(out + TOP1 + 3, _top_weight(row, top, a, b, c, d, 10, V) / z)
+    tl.store(out + TOP1 + 4, _top_weight(row, top, a, b, c, d, 50, V) / z)
+    tl.store(out + TOP1 + 5, _top_weight(row, top, a, b, c, d, 100, V) / z)
+
+    sample = _draw(row, top, tl.load(uniform + index), V)
+    tl.store(out + SAMPLE_ID, sample.to(tl.float32))
+    _place(row, tl.load(gold + index), top, shift, z, out + GOLD, V)
+    _place(row, sample, top, shift, z, out + SAMPLE_ID + 1, V)
+
+    zeros = tl.zeros([BLOCK], tl.float32)
+    second, fourth, excess = zeros, zeros, zeros
+    plain, plain_squares = zeros.to(tl.float64), zeros.to(tl.float64)
+    for start in range(0, V, BLOCK):
+        x = load_block(row, start + tl.arange(0, BLOCK), V)
+        weight, deviation = weigh(x, top), tl.maximum(x - top, UNDERFLOW) - shift
+        second += weight * deviation * deviation
+        fourth += weight * deviation * deviation * deviation * deviation
+        excess += tl.maximum(weight - z / count, 0.0)
+        value = tl.where(x > -INFINITY, x - top, 0.0).to(tl.float64)
+        plain += value
+        plain_squares += value * value
+    variance, log_z, mean = tl.sum(second) / z, tl.log(z), tl.sum(plain) / count
+    varies = variance >= LEAST_VARIANCE
+    spread = tl.maximum(tl.sum(plain_squares) - mean * mean * count, 0.0) / tl.maximum(count - 1, 1)
+    tl.store(out + SHAPE, log_z - shift)
+    tl.store(out + SHAPE + 1, squares)
+    tl.store(out + SHAPE + 2, roots)
+    tl.store(out + SHAPE + 3, cubes)
+    tl.store(out + SHAPE + 4, tl.where(varies, variance, 0.0))
+    tl.store(
+        out + SHAPE + 5, tl.where(varies, tl.sum(fourth) / z / variance / variance, float("nan"))
+    )
+    tl.store(out + UNWEIGHTED, count.to(tl.float32))
+    tl.store(out + UNWEIGHTED + 1, lowest - top - log_z)
+    tl.store(out + UNWEIGHTED + 2, mean.to(tl.float32) - log_z)
+    tl.store(out + UNWEIGHTED + 3, tl.sqrt(spread).to(tl.float32))
+    tl.store(out + UNWEIGHTED + 4, tl.sum(excess) / z)

@@ -1,1 +1,0 @@
-"""Logits to records. Three reducers share one signature: torch, a CPU kernel and Triton."""

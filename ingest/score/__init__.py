@@ -1,0 +1,1 @@
+"""Windows become scores, here or on workers."""

@@ -1,0 +1,1 @@
+"""Documents become token sequences, and those become windows."""

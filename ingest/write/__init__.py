@@ -1,0 +1,1 @@
+"""Scores become committed parts."""

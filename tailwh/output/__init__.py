@@ -1,0 +1,1 @@
+"""Results and notices, for terminals and for other programs."""

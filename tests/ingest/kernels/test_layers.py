@@ -1,0 +1,74 @@
+"""The faster layers, each against float64."""
+
+import numpy as np
+import pytest
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from tailwh.ingest.kernels.cpu import attention as cpu_attention
+from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
+from tailwh.ingest.kernels.cpu import head as cpu_head
+from tailwh.ingest.kernels.cpu import linear as cpu_linear
+from tailwh.ingest.model import fast_body
+
+
+@pytest.mark.parametrize(("length", "window"), [(50, 50), (201, 201), (201, 70), (97, 3)])
+def test_attention_kernels_match_a_masked_softmax(length, window):
+    q, k, v = torch.randn(3, 2, 4, length, 8, generator=torch.Generator().manual_seed(0)) * 3
+    distance = torch.arange(length)[:, None] - torch.arange(length)
+    scores = (q.double() @ k.double().mT).masked_fill(
+        (distance < 0) | (distance >= window), -np.inf
+    )
+    expected = (scores.softmax(-1) @ v.double()).float()
+    for got in (
+        cpu_attention.attend(q, k, v, 1.0, window),
+        fast_body._banded_attention(q, k, v, window),
+    ):
+        torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_gelu_matches_float64():
+    x = torch.linspace(-30, 30, 4000)
+    expected = torch.nn.functional.gelu(x.double(), approximate="tanh").float()
+    torch.testing.assert_close(cpu_gelu.tanh_gelu(x), expected, atol=1e-7, rtol=1e-6)
+
+
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+@pytest.mark.parametrize(
+    ("rows", "size", "width"), [(1, 1, 1), (6, 256, 16), (7, 600, 17), (13, 33, 95), (5, 257, 15)]
+)
+def test_packed_heads_match_float64(capability, rows, size, width, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(rows, size), torch.randn(size, width).T, torch.randn(width)
+    expected = x.double() @ weight.double().T
+    for offset, total in ((None, expected), (bias, expected + bias)):
+        got = cpu_head.packed_linear(weight, offset)(x)
+        torch.testing.assert_close(got, total.float(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(2, 7), (5,), (0,), ()])  # an expert may get no rows
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.nn.Linear(33, 17),
+        lambda: torch.nn.Linear(33, 17, bias=False),
+        lambda: Conv1D(17, 33),
+        lambda: Conv1D(33, 33),
+    ],
+)
+def test_linear_layers_match_float64(make, shape):
+    torch.manual_seed(0)
+    layer, x = make().requires_grad_(False), torch.randn(*shape, 66)[..., ::2]
+    for parameter in layer.parameters():
+        parameter.normal_()
+    got = cpu_linear.forward(layer, x)
+    torch.testing.assert_close(got, layer.double()(x.double()).float(), atol=1e-5, rtol=0)
+
+
+def test_a_patched_linear_layer_keeps_its_forward(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    layer = torch.nn.Linear(4, 4)
+    assert cpu_linear.applies(layer)
+    layer.forward = torch.neg
+    assert not cpu_linear.applies(layer)

@@ -1,0 +1,25 @@
+"""Run by test_triton.py in Triton's interpreter, which must be chosen before Triton is imported."""
+
+import pytest
+import torch
+from reducer_checks import SHAPES, check_broken_rows, check_pairs, check_tokens
+
+from tailwh.ingest.kernels.choice import self_check
+from tailwh.ingest.kernels.triton.reducer import TRITON
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_tokens(shape):
+    check_tokens(TRITON, shape, 2, 5200 if shape == "one_lane" else 1300)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_pairs(shape):
+    check_pairs(TRITON, shape, 3, 1100 if shape == "natural" else 200)
+
+
+def test_edges():
+    check_tokens(TRITON, "natural", 2, 7)
+    check_pairs(TRITON, "natural", 3, 7)
+    check_broken_rows(TRITON)
+    self_check(TRITON, torch.device("cpu"), 120, pairs=True)

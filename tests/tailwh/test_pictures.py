@@ -1,0 +1,127 @@
+"""Plots, the report and the token viewer."""
+
+import html
+import os
+import re
+from pathlib import Path
+
+import pytest
+import tiny
+from matplotlib.image import imread
+from simulator import World
+from support import program, run
+
+from tailwh.output.tables import Table
+from tailwh.report import plots
+from tailwh.report.charts import CHARTS
+from tailwh.report.study import SECTIONS
+from tailwh.warehouse.sql import analyses
+from tailwh.warehouse.storage.outputs import Inventory
+
+NAME = "_$x^$ <img src=x onerror=\"document.title='hacked'\">"
+TEXT = "</div><script>document.title='hacked'</script> \x1b[31m🙂\n\n\tend &amp; [bold]"
+
+
+def in_browser(path, tmp_path):
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --no-sandbox" if os.geteuid() == 0 else ""
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND"
+    return run(
+        program("chromium"),
+        *flags.split(),
+        rules,
+        f"--user-data-dir={tmp_path}/profile",
+        Path(path).resolve().as_uri(),
+    ).stdout
+
+
+def test_the_report_covers_every_analysis_with_a_picture():
+    reported = {name for names in SECTIONS.values() for name in names}
+    assert set(analyses.built_in()) - reported == {"by_document", "disagreements"}
+    assert set(analyses.built_in()) - set(CHARTS) == {
+        "by_token",
+        "confident_errors",
+        "disagreements",
+        "hypotheses",
+    }
+
+
+def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
+    world = World(25, 80)
+    world.write(folder, "a", world.truth)
+    world.write(folder, "b", world.heated(1.3))
+    colours = []
+    for runs in (["b"], ["a", "b"]):
+        frame = wh.query("binned_gold_vs_expected", runs=runs).drop_nulls("se")
+        figure = plots._figure(
+            "binned_gold_vs_expected",
+            Table(frame.columns, frame.rows()),
+            Inventory(wh._service.store),
+        )
+        gaps = frame.filter(run="b")
+        (line,) = [x for x in figure.axes[1].lines if list(x.get_ydata()) == gaps["gap"].to_list()]
+        drawn = [tuple(bar[:, 1]) for bar in figure.axes[1].collections[-1].get_segments()]
+        assert drawn == gaps.select("ci_low", "ci_high").rows()
+        colours.append(line.get_color())
+    assert colours[0] == colours[1]
+    for suffix, start in [("png", b"\x89PNG"), ("svg", b"<?xml"), ("PDF", b"%PDF")]:
+        assert not cli("query", "by_document", "--plot", f"out.{suffix}").status
+        assert Path(f"out.{suffix}").read_bytes().startswith(start)
+    assert imread("out.png").std() > 0.02
+
+
+def test_a_report_of_one_run_without_an_oracle(cli, folder, tmp_path):
+    world = World(30, 200)
+    world.write(folder, NAME, world.heated(0.7))
+    assert not cli("report", "-o", "out.html").status
+    page = in_browser("out.html", tmp_path)
+    assert "<title>Do these models" in page
+    assert "No: unlikely tokens get less probability" in page
+    assert "Not answered: this needs an oracle" in page
+    assert html.escape(NAME, quote=False) in page
+    assert all(source.startswith("data:") for source in re.findall(r'<img [^>]*src="([^"]*)', page))
+
+
+def test_a_report_of_ten_runs(cli, folder):
+    world = World(20, 40, width=60)
+    world.write(folder, "truth", world.truth)
+    for number in range(1, 10):
+        world.write(folder, f"mixed {number}", world.mixed(number / 20), "truth")
+    assert not cli("report").status
+    page = Path("report.html").read_text()
+    assert "mixed 9, truncation may work by undoing uniform smoothing" in page
+    assert page.count("<img ") == len(CHARTS) - 1
+
+
+def test_the_viewer(cli, wh, tmp_path, monkeypatch):
+    wh.ingest(tiny.make_model(), [TEXT], tokenizer=tiny.byte_tokenizer(), name=NAME)
+    shown = TEXT.replace("\x1b", "\\x1b").replace("\n", "↵\n").replace("\t", "⇥")
+    assert cli("show", NAME, 0).out.replace("·", " ") == shown + "\n"
+
+    ranks = wh.sql("SELECT gold_rank FROM tokens")["gold_rank"]
+    marked = cli("show", NAME, 0, "--cut", "top_k=200")
+    assert f"cut {(ranks > 200).sum()} of {len(ranks)} tokens" in marked.err
+    assert 0 < marked.out.count("⟦") <= (ranks > 200).sum()
+
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    coloured = cli("show", NAME, 0, "--by", "rank").out
+    assert len(set(re.findall("\x1b\\[[0-9;]*m", coloured))) > 2
+    assert re.sub("\x1b\\[[0-9;]*m", "", coloured).replace("·", " ").endswith(shown + "\n")
+
+    assert not cli("show", NAME, 0, "-o", "out.html").status
+    page = in_browser("out.html", tmp_path)
+    assert "<script" not in page
+    assert "<img" not in page
+    assert page.count("top guess") == len(ranks)
+    spans = re.findall(r'data-tip="[^"]*">([^<]*)</span>', page)
+    assert html.unescape("".join(spans)).replace("·", " ") == shown
+
+
+@pytest.mark.parametrize("name", ["summary", "tail_calibration", "compare_models", "temperature"])
+def test_a_single_token_can_be_drawn(name, cli, wh, small, other):
+    wh.ingest([small, other], ["a"])
+    assert not cli("query", name, "--plot", "out.svg").status
+    assert Path("out.svg").stat().st_size > 1000

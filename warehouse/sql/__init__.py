@@ -1,0 +1,1 @@
+"""DuckDB over those files: views, analyses and the catalog."""

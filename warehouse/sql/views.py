@@ -1,0 +1,128 @@
+"""The SQL of the views. They list committed files, so a reader never sees half a part."""
+
+import glob
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from tailwh.warehouse import columns
+from tailwh.warehouse.columns import Column
+from tailwh.warehouse.storage.outputs import Entry
+
+FEWEST_DOCUMENTS = 20
+
+# docs/theory.md gives the reasons for these numbers.
+_MACROS = {
+    "_document_cluster(doc)": "doc & 16383",
+    "_block_cluster(doc, pos)": "(doc << 24) + (pos >> 9)",
+    "_few_documents(documents)": f"documents < {FEWEST_DOCUMENTS}",
+    "_stored_rows(first_row, all_rows, ranges)": """list_sum(list_transform(ranges,
+        lambda r: greatest(0, least(r[2], first_row + all_rows) - greatest(r[1], first_row))
+    ))::BIGINT""",
+}
+_CLUSTER = [Column("cluster", "BIGINT", ""), Column("in_blocks", "BOOLEAN", "")]
+
+
+def literal(value: Any) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool | int):
+        return str(value)
+    if isinstance(value, float):
+        return f"'{value!r}'::DOUBLE"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    text = json.dumps(value) if isinstance(value, dict) else str(value)
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _view_type(column: Column) -> str:
+    # Widened, so that users' arithmetic adds no float32 rounding of its own.
+    return column.type.replace("FLOAT", "DOUBLE")
+
+
+def _union(name: str, schema: list[Column], branches: Iterable[str | None]) -> str:
+    empty = ", ".join(f"NULL::{_view_type(c)} AS {identifier(c.name)}" for c in schema)
+    selects = [f"SELECT {empty} WHERE false", *filter(None, branches)]
+    return f"VIEW {name} AS " + "\nUNION ALL ".join(selects)
+
+
+def _scan(entry: Entry, kind: str, schema: list[Column], given: dict[str, str]) -> str | None:
+    files = [
+        glob.escape(entry.store.url(commit.key(kind)))
+        for commit in entry.ledger.live
+        if kind in commit.record["files"]
+    ]
+    if not files:
+        return None
+    # A declared schema spares reading every footer, and shows NULL for a column that a part lacks.
+    declared = ", ".join(
+        f"'{c.name}': {{name: '{c.name}', type: '{_view_type(c)}', default_value: NULL}}"
+        for c in columns.STORED[kind]
+    )
+    selected = ", ".join(given.get(c.name) or c.derived or identifier(c.name) for c in schema)
+    source = f"read_parquet({literal(files)}, schema = MAP {{{declared}}})"
+    extra = f", (SELECT {given['ranges']} AS ranges)" if kind == "documents" else ""
+    return f"SELECT {selected} FROM {source}{extra}"
+
+
+def _constants(entry: Entry) -> dict[str, str]:
+    in_blocks = entry.ledger.total("scored_documents") < FEWEST_DOCUMENTS
+    named = ("run", "oracle_run", "model", "corpus", "support_floor")
+    return {
+        **{name: literal(entry.manifest.get(name)) for name in named},
+        "cluster": "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)",
+        "in_blocks": literal(in_blocks),
+        "ranges": literal(entry.ledger.covered),
+    }
+
+
+def _run_row(run: Entry) -> str:
+    ledger = run.ledger
+    records = [commit.record for commit in ledger.live]
+    values = {
+        **run.manifest,
+        "status": "complete" if ledger.complete else "partial",
+        "tokens": ledger.rows,
+        "documents": ledger.total("documents"),
+        "max_tokens": ledger.limit,
+        "device": ", ".join(sorted({device for r in records for device in r["devices"]})) or None,
+        "batch_tokens": max((record["batch_tokens"] for record in records), default=None),
+    }
+    return "SELECT " + ", ".join(f"{literal(values.get(c.name))}::{c.type}" for c in columns.RUNS)
+
+
+def definitions(runs: list[Entry], pairs: list[Entry]) -> list[str]:
+    """What follows CREATE for each view and the macros that it needs, in order."""
+    labels = [columns.RUN, columns.MODEL, columns.CORPUS]
+    sources = {
+        "documents": (runs, [columns.RUN, *columns.DOCUMENTS]),
+        "tokens": (runs, [*labels, *columns.TOKENS, *_CLUSTER]),
+        "pairs": (pairs, [*columns.VIEWS["pairs"], *_CLUSTER]),
+    }
+    made = [f"MACRO {signature} AS {body}" for signature, body in _MACROS.items()]
+    made.append(_union("runs", columns.RUNS, map(_run_row, runs)))
+    for kind, (entries, schema) in sources.items():
+        scans = (_scan(entry, kind, schema, _constants(entry)) for entry in entries)
+        public = ", ".join(identifier(column.name) for column in columns.VIEWS[kind])
+        made += [_union(f"_{kind}", schema, scans), f"VIEW {kind} AS SELECT {public} FROM _{kind}"]
+    made.append(
+        """VIEW words AS
+        SELECT run, doc, word_pos,
+            any_value(word) AS word, min(byte_start) AS byte_start, max(byte_end) AS byte_end,
+            count(*) AS tokens, -sum(gold_logprob) AS surprisal
+        FROM _tokens GROUP BY run, doc, word_pos"""
+    )
+    return made
+
+
+def comments() -> list[str]:
+    return [
+        f"COMMENT ON COLUMN {view}.{identifier(column.name)} IS {literal(column.meaning)}"
+        for view, schema in columns.VIEWS.items()
+        for column in schema
+    ]

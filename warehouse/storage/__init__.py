@@ -1,0 +1,1 @@
+"""Files: where they live, which of them count, and their upkeep."""

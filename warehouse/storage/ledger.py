@@ -1,0 +1,129 @@
+"""A folder of parts and their commit records. Only committed, undamaged parts count.
+
+Of commits that overlap, readers take the disjoint set with the most rows. That one rule serves
+racing writers, repair and compaction: no row is ever read twice, and a gap is just work to do.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tailwh.warehouse.storage import ranges
+from tailwh.warehouse.storage.store import Stat, Store, digest, encode_json
+
+COMMIT_SUFFIX = ".commit.json"
+DAMAGED_SUFFIX = ".damaged"
+PART_NAME = re.compile(r".*/(\d{15})-(\d{15})-[0-9a-f]+(?=\.)")
+
+
+@dataclass(frozen=True)
+class Commit:
+    stem: str  # the key of its files, less their suffixes
+    start: int
+    end: int
+    record: dict[str, Any]
+    damage: str | None
+
+    def key(self, kind: str) -> str:
+        return f"{self.stem}.{kind}.parquet"
+
+
+def _read_commit(name: re.Match[str], data: bytes, listing: Mapping[str, Stat]) -> Commit:
+    stem, start, end = name[0], int(name[1]), int(name[2])
+    try:
+        record = json.loads(data)
+        if record.pop("check") != digest(record) or (record["start"], record["end"]) != (
+            start,
+            end,
+        ):
+            raise ValueError
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return Commit(stem, start, end, {}, f"{stem}{COMMIT_SUFFIX} is unreadable")
+    damage = f"{stem} was altered" if stem + DAMAGED_SUFFIX in listing else None
+    for kind, file in record["files"].items():
+        key, size = f"{stem}.{kind}.parquet", file["size"]
+        if key not in listing:
+            damage = f"{key} is missing"
+        elif listing[key].size != size:
+            damage = f"{key} has {listing[key].size} bytes instead of {size}"
+    return Commit(stem, start, end, record, damage)
+
+
+class Ledger:
+    """One look at the folder. Make another to see later commits."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self.store, self.folder = store, folder
+        self._load()
+        if self.damaged:  # a listing is not atomic: it may hold a new record but not its files
+            self._load()
+
+    def _load(self) -> None:
+        self.listing = self.store.listing(self.folder)
+        records = self.store.read_many(sorted(k for k in self.listing if k.endswith(".json")))
+        self.commits = [
+            _read_commit(name, data, self.listing)
+            for key, data in records.items()
+            if key.endswith(COMMIT_SUFFIX) and (name := PART_NAME.match(key))
+        ]
+        self.damaged = [commit for commit in self.commits if commit.damage]
+        self.limit = _stored_rows(records.get(f"{self.folder}/limit.json"))
+        self.corpus_rows = _stored_rows(records.get(f"{self.folder}/end.json"))
+
+    @cached_property
+    def live(self) -> list[Commit]:
+        sound = [commit for commit in self.commits if not commit.damage]
+        return [sound[index] for index in ranges.best_cover([(c.start, c.end) for c in sound])]
+
+    @cached_property
+    def covered(self) -> list[ranges.Range]:
+        return ranges.merge((commit.start, commit.end) for commit in self.live)
+
+    @property
+    def rows(self) -> int:
+        return ranges.size(self.covered)
+
+    @property
+    def losses(self) -> list[Commit]:
+        """Damaged commits whose rows have not been recomputed."""
+        return [c for c in self.damaged if ranges.gaps(self.covered, c.start, c.end)]
+
+    def total(self, field: str) -> int:
+        return sum(commit.record[field] for commit in self.live)
+
+    def target(self, limit: int | None) -> int | None:
+        """The rows that a token limit asks for, where that is known yet."""
+        return min((rows for rows in (limit, self.corpus_rows) if rows is not None), default=None)
+
+    def holds(self, limit: int | None) -> bool:
+        target = self.target(limit)
+        return target is not None and not ranges.gaps(self.covered, 0, target)
+
+    @property
+    def complete(self) -> bool:
+        return self.holds(self.limit)
+
+    def raised_limit(self, limit: int | None) -> int | None:
+        """A limit never falls below rows already committed, so that a run has no holes."""
+        return None if limit is None else max([limit, *(commit.end for commit in self.commits)])
+
+    def set_limit(self, limit: int | None) -> None:
+        if limit != self.limit:
+            self.store.write(f"{self.folder}/limit.json", encode_json({"rows": limit}))
+            self.limit = limit
+
+    def set_corpus_rows(self, rows: int) -> None:
+        if rows != self.corpus_rows:
+            self.store.write(f"{self.folder}/end.json", encode_json({"rows": rows}))
+            self.corpus_rows = rows
+
+
+def _stored_rows(data: bytes | None) -> int | None:
+    """An unreadable marker counts as none: the run shows as partial, and an ingest rewrites it."""
+    try:
+        return int(json.loads(data or b"")["rows"])
+    except (ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,136 @@
+"""Where a warehouse's files live. Keys are relative paths with forward slashes."""
+
+import json
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import xxhash
+
+from tailwh.warehouse.errors import TailwhError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+
+class Stat(NamedTuple):
+    size: int
+    modified: float
+
+
+def digest(value: Any) -> str:
+    """A hash of anything that JSON can hold."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def encode_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+class Store(ABC):
+    root: str
+    local_folder: Path  # for what must be on a disk: the catalog and locks
+    filesystem: Any = None  # for DuckDB, where it cannot read `root` by itself
+
+    def url(self, key: str) -> str:
+        return f"{self.root}/{key}"
+
+    def lock(self, name: str) -> "BaseFileLock":
+        from filelock import FileLock
+
+        (self.local_folder / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.local_folder / "locks" / f"{digest(name)}.lock")
+
+    def read_many(self, keys: list[str]) -> dict[str, bytes]:
+        """The contents of those keys that exist."""
+        found = {}
+        for key in keys:
+            with suppress(FileNotFoundError):
+                found[key] = self.read(key)
+        return found
+
+    @abstractmethod
+    def listing(self, folder: str) -> dict[str, Stat]:
+        """Every file below a folder."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Readers see all of it or none."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write unless the key exists. Of racing callers, one gets True."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+
+class LocalStore(Store):
+    def __init__(self, path: str) -> None:
+        self.local_folder = Path(path).expanduser().resolve()
+        self.root = self.local_folder.as_posix()
+        if self.local_folder.is_file():
+            raise TailwhError(f"{path} is a file. Give the warehouse's folder instead.")
+
+    def listing(self, folder: str) -> dict[str, Stat]:
+        found = {}
+        with suppress(FileNotFoundError), os.scandir(self.url(folder)) as entries:
+            for entry in entries:
+                key = f"{folder}/{entry.name}"
+                if entry.is_dir():
+                    found.update(self.listing(key))
+                    continue
+                with suppress(FileNotFoundError):  # a writer's temporary file may just have gone
+                    stat = entry.stat()
+                    found[key] = Stat(stat.st_size, stat.st_mtime)
+        return found
+
+    def read(self, key: str) -> bytes:
+        with open(self.url(key), "rb") as file:
+            return file.read()
+
+    def write(self, key: str, data: bytes) -> None:
+        path = self.local_folder / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+        try:
+            with temporary.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self.lock("create"):
+            if (self.local_folder / key).exists():
+                return False
+            self.write(key, data)
+            return True
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            (self.local_folder / key).unlink(missing_ok=True)
+            for folder in Path(key).parents[:-1]:
+                try:
+                    (self.local_folder / folder).rmdir()
+                except OSError:
+                    break
+
+
+def open_store(location: str) -> Store:
+    if location.startswith("s3://"):
+        from tailwh.warehouse.storage.s3 import S3Store
+
+        return S3Store(location)
+    if "://" in location:
+        raise TailwhError(f"A warehouse is a folder or s3://BUCKET/PREFIX, not {location}.")
+    return LocalStore(location)

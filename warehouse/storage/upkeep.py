@@ -1,0 +1,119 @@
+"""Verifying, compacting and sweeping a ledger. Each is safe to kill at any point."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Iterator
+
+import xxhash
+
+from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.storage import ranges
+from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, DAMAGED_SUFFIX, PART_NAME, Commit, Ledger
+
+COMPACT_ROWS = 2**21
+COMPACT_BYTES = 2**29
+_ABANDONED_SECONDS = 3600
+
+
+def _read_checked(ledger: Ledger, commit: Commit, kind: str) -> bytes | None:
+    data = ledger.store.read(commit.key(kind))
+    intact = xxhash.xxh3_128_hexdigest(data) == commit.record["files"][kind]["xxh3_128"]
+    return data if intact else None
+
+
+def verify(ledger: Ledger) -> Iterator[str]:
+    """Name what is damaged, and mark altered parts so that readers leave them out."""
+    store = ledger.store
+    for commit in [*ledger.losses, *ledger.live]:
+        marker = commit.stem + DAMAGED_SUFFIX
+        if commit.damage and marker not in ledger.listing:
+            yield commit.damage
+            continue
+        altered = [
+            commit.key(kind)
+            for kind in commit.record.get("files", ())
+            if commit.key(kind) not in ledger.listing or not _read_checked(ledger, commit, kind)
+        ]
+        yield from (f"{key} was altered: its checksum differs" for key in altered)
+        try:
+            if altered:
+                store.write(marker, b"")
+            elif commit.damage:
+                store.delete([marker])
+        except (OSError, TailwhError):
+            yield f"{commit.stem} could not be marked: queries treat it as before"
+    committed = {commit.stem for commit in ledger.commits}
+    for name in filter(None, map(PART_NAME.match, ledger.listing)):
+        # Past the last commit, a part without a record is only an interrupted write.
+        lost = ranges.gaps(ledger.covered, int(name[1]), int(name[2]))
+        if name[0] not in committed and lost and _was_reached(ledger, int(name[2])):
+            committed.add(name[0])
+            yield f"{name[0]}{COMMIT_SUFFIX} is missing"
+
+
+def _was_reached(ledger: Ledger, row: int) -> bool:
+    return row == ledger.corpus_rows or any(commit.end >= row for commit in ledger.live)
+
+
+def mergeable(ledger: Ledger) -> list[list[Commit]]:
+    """Groups of adjacent parts that fit one compact part."""
+    groups: list[list[Commit]] = []
+    group_bytes = 0
+    for commit in ledger.live:
+        size = sum(file["size"] for file in commit.record["files"].values())
+        group_bytes += size
+        if (
+            groups
+            and groups[-1][-1].end == commit.start
+            and commit.end - groups[-1][0].start <= COMPACT_ROWS
+            and group_bytes <= COMPACT_BYTES
+        ):
+            groups[-1].append(commit)
+        else:
+            groups.append([commit])
+            group_bytes = size
+    return [group for group in groups if len(group) > 1]
+
+
+def compact(ledger: Ledger) -> None:
+    """Commit merged parts. They outrank their sources, which `sweep` then deletes."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from tailwh.warehouse.storage.parts import combine_records, commit_part
+
+    for group in mergeable(ledger):
+        tables: dict[str, list[pa.Table]] = {}
+        for commit in group:
+            for kind in commit.record["files"]:
+                if (data := _read_checked(ledger, commit, kind)) is None:
+                    raise TailwhError(f"{commit.key(kind)} was altered. Run: tailwh verify")
+                tables.setdefault(kind, []).append(pq.ParquetFile(pa.BufferReader(data)).read())
+        merged = {
+            kind: pa.concat_tables(parts, promote_options="default").combine_chunks()
+            for kind, parts in tables.items()
+        }
+        record = combine_records([commit.record for commit in group])
+        commit_part(ledger.store, ledger.folder, merged, record)
+
+
+def sweep(ledger: Ledger) -> None:
+    """Delete superseded parts, repaired ones, and what killed writers left long ago."""
+    live = {commit.stem for commit in ledger.live}
+    starts = [commit.start for commit in ledger.live]
+
+    def replaced(commit: Commit) -> bool:
+        if commit.damage:
+            return not ranges.gaps(ledger.covered, commit.start, commit.end)
+        # Only within one live part: then racing sweepers cannot delete each other's choice.
+        index = bisect_right(starts, commit.start) - 1
+        return commit.stem not in live and index >= 0 and commit.end <= ledger.live[index].end
+
+    verdicts = {commit.stem: replaced(commit) for commit in ledger.commits}
+    doomed = [
+        key
+        for key, stat in ledger.listing.items()
+        if (name := PART_NAME.match(key))
+        and verdicts.get(name[0], time.time() - stat.modified > _ABANDONED_SECONDS)
+    ]
+    ledger.store.delete(sorted(doomed, key=lambda key: not key.endswith(COMMIT_SUFFIX)))
