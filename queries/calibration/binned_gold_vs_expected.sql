@@ -8,6 +8,11 @@
 -- Parameter by: Split by a metadata field, such as meta.pile_set_name.
 -- Table: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap, ci_low, ci_high,
 --   control_gap
+-- Chart: y=gap y_label="gold − expected probability" x=expected_prob
+--   x_label="expected probability, Σp²" null=0 style=bounds
+-- Chart: y=gap y_label="the same, magnified" x=expected_prob x_label="expected probability, Σp²"
+--   null=0 control=control_gap
+-- Section: 2 Controlling for expected probability
 CREATE MACRO binned_gold_vs_expected(runs := NULL, bins := 10, equal_count := false, "by" := NULL)
 AS TABLE
 WITH edges AS (
@@ -43,9 +48,7 @@ estimates AS (
 SELECT run, subset,
     CASE WHEN equal_count THEN coalesce(cuts[nullif(bin, 0)], 0) ELSE bin / bins END AS bin_low,
     CASE WHEN equal_count THEN coalesce(cuts[bin + 1], 1) ELSE (bin + 1) / bins END AS bin_high,
-    tokens, expected_prob, gold_prob, gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
+    tokens, expected_prob, gold_prob, unnest(_main(gold, 'gap')),
     -expected_prob AS gap_min, gap_max,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
-    in_blocks
+    unnest(_further(control, 'control_gap')), in_blocks
 FROM estimates ORDER BY run, subset, bin;

@@ -3,6 +3,11 @@
 -- Reading: gap is the mean of g − Σp² for contexts from context_low to context_high tokens. With
 --   the default stride, short contexts come both from the start of a document and of a window.
 -- Table: run, context_low, context_high, tokens, loss, entropy, gap, ci_low, ci_high, control_gap
+-- Chart: y=gap y_label="gold − expected probability" control=control_gap null=0
+--   x="sqrt(context_low * context_high)" x_label="context length" x_scale=log
+-- Chart: y=loss y_label="loss (nats)" x="sqrt(context_low * context_high)" x_label="context length"
+--   x_scale=log
+-- Section: 9.3 Overconfidence
 CREATE MACRO by_context(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, ceil(log2(context))::INTEGER AS band, any_value(in_blocks) AS in_blocks,
@@ -21,10 +26,7 @@ estimates AS (
     FROM means
 )
 SELECT run, (1 << band) // 2 + 1 AS context_low, 1 << band AS context_high, tokens,
-    gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
-    nats.value AS loss, nats.se AS loss_se,
-    nats.ci_low AS loss_ci_low, nats.ci_high AS loss_ci_high,
-    entropy, in_blocks
+    unnest(_main(gold, 'gap')),
+    unnest(_further(control, 'control_gap')),
+    unnest(_further(nats, 'loss')), entropy, in_blocks
 FROM estimates ORDER BY run, band;

@@ -4,6 +4,8 @@
 --   widened interval or none.
 -- Parameter bins: How many bins of equal width.
 -- Table: run, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high, control_gap
+-- Chart: y=gap y_label="confidence − accuracy" x=confidence control=control_gap null=0
+-- Section: 9.1 Overconfidence
 CREATE MACRO confidence(runs := NULL, bins := 10) AS TABLE
 WITH clusters AS (
     SELECT run, _equal_width_bin(top1_mass, bins) AS bin, any_value(in_blocks) AS in_blocks,
@@ -26,8 +28,6 @@ estimates AS (
     FROM means
 )
 SELECT run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
-    gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
-    in_blocks
+    unnest(_main(gold, 'gap')),
+    unnest(_further(control, 'control_gap')), in_blocks
 FROM estimates ORDER BY run, bin;

@@ -6,6 +6,8 @@
 --   in the gold's place. se_token ignores that a document's tokens are correlated.
 -- Parameter by: Split by a metadata field, such as meta.pile_set_name.
 -- Table: run, subset, metric, tokens, gap, ci_low, ci_high, control_gap, verdict
+-- Chart: y=gap y_label="gap (above 0: heavier-tailed)" control=control_gap null=0 facet=metric
+-- Section: 1.2 The test
 CREATE MACRO gold_vs_expected(runs := NULL, "by" := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, subset, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -22,9 +24,8 @@ estimates AS (
             AS se_token
     FROM clusters GROUP BY run, subset, metric, in_blocks
 )
-SELECT run, subset, metric, tokens, gold.value AS gap, gold.se, gold.ci_low, gold.ci_high, se_token,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+SELECT run, subset, metric, tokens, unnest(_main(gold, 'gap')), se_token,
+    unnest(_further(control, 'control_gap')),
     _verdict(
         gold, 'heavier-tailed than the text', 'overconfident on average',
         CASE WHEN gold.se IS NULL THEN 'no interval' ELSE 'no detectable gap' END

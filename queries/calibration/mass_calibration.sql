@@ -4,6 +4,12 @@
 --   probability, so, ties aside, a calibrated model has both shares at mass_high − mass_low.
 -- Table: run, mass_low, mass_high, gold_count, model_count, gold_share, model_share, gap, ci_low,
 --   ci_high
+-- Chart: y=gold_share y_label="share of gold tokens" y_scale=log control=model_share
+--   x="1 - (mass_low + mass_high) / 2" x_label="the model's mass below the token" x_scale=log
+-- Chart: y=gap y_label="(model − gold) / their mean\n(above 0: too much mass)" null=0
+--   per="(gold_share + model_share) / 2" x="1 - (mass_low + mass_high) / 2"
+--   x_label="the model's mass below the token" x_scale=log
+-- Section: 6.3 Where in the tail
 CREATE MACRO mass_calibration(runs := NULL) AS TABLE
 WITH counts AS (
     SELECT run, in_blocks, cluster, _mass_slice(gold_mass) AS gold_slice,

@@ -3,6 +3,12 @@
 -- Reading: As tail_calibration, with ranks from rank_low to rank_high inclusive.
 -- Table: run, rank_low, rank_high, gold_count, model_count, gold_share, model_share, gap, ci_low,
 --   ci_high
+-- Chart: y=gold_share y_label="share of gold tokens" y_scale=log control=model_share
+--   x="sqrt(rank_low * rank_high)" x_label="the token's rank" x_scale=log
+-- Chart: y=gap y_label="(model − gold) / their mean\n(above 0: too much mass)" null=0
+--   per="(gold_share + model_share) / 2" x="sqrt(rank_low * rank_high)" x_label="the token's rank"
+--   x_scale=log
+-- Section: 6.2 Where in the tail
 CREATE MACRO rank_calibration(runs := NULL) AS TABLE
 WITH counts AS (
     SELECT run, in_blocks, cluster, ceil(log2(gold_rank))::INTEGER AS gold_slice,

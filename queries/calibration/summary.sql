@@ -4,6 +4,9 @@
 --   the scored spans, compares across tokenizers. accuracy is how often the top token is gold.
 -- Parameter by: Split by a metadata field, such as meta.pile_set_name.
 -- Table: run, subset, tokens, loss, ci_low, ci_high, perplexity, bits_per_byte, accuracy, entropy
+-- Chart: y=bits_per_byte
+-- Chart: y=accuracy y_label="top-token accuracy"
+-- Section: 1.1 The test
 CREATE MACRO summary(runs := NULL, "by" := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, subset, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -19,14 +22,9 @@ estimates AS (
         _ratio(hits, n) AS hit, _ratio(entropy, n) AS h
     FROM clusters GROUP BY run, subset, in_blocks
 )
-SELECT run, subset, tokens, documents, nats.value AS loss, nats.se, nats.ci_low, nats.ci_high,
-    exp(nats.value) AS perplexity, exp(nats.value) * nats.se AS perplexity_se,
-    exp(nats.ci_low) AS perplexity_ci_low, exp(nats.ci_high) AS perplexity_ci_high,
-    bits.value AS bits_per_byte, bits.se AS bits_per_byte_se,
-    bits.ci_low AS bits_per_byte_ci_low, bits.ci_high AS bits_per_byte_ci_high,
-    hit.value AS accuracy, hit.se AS accuracy_se,
-    hit.ci_low AS accuracy_ci_low, hit.ci_high AS accuracy_ci_high,
-    h.value AS entropy, h.se AS entropy_se,
-    h.ci_low AS entropy_ci_low, h.ci_high AS entropy_ci_high,
-    in_blocks
+SELECT run, subset, tokens, documents, unnest(_main(nats, 'loss')),
+    unnest(_further(_exp(nats), 'perplexity')),
+    unnest(_further(bits, 'bits_per_byte')),
+    unnest(_further(hit, 'accuracy')),
+    unnest(_further(h, 'entropy')), in_blocks
 FROM estimates ORDER BY run, subset;

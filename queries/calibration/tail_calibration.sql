@@ -5,6 +5,12 @@
 --   events in all there is no interval, and with none there is no row.
 -- Table: run, prob_low, prob_high, gold_count, model_count, gold_share, model_share, gap, ci_low,
 --   ci_high
+-- Chart: y=gold_share y_label="share of gold tokens" y_scale=log control=model_share
+--   x="prob_high / sqrt(10)" x_label="the token's probability" x_scale=log
+-- Chart: y=gap y_label="(model − gold) / their mean\n(above 0: too much mass)" null=0
+--   per="(gold_share + model_share) / 2" x="prob_high / sqrt(10)" x_label="the token's probability"
+--   x_scale=log
+-- Section: 6.1 Where in the tail
 CREATE MACRO tail_calibration(runs := NULL) AS TABLE
 WITH counts AS (
     SELECT run, in_blocks, cluster, _decade(gold_logprob, 300) AS gold_slice,

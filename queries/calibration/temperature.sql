@@ -5,6 +5,8 @@
 --   adds an error of up to about 1% that the interval leaves out. A fit that would have to be
 --   extrapolated stops at ½ or 2, says so, and has no interval.
 -- Table: run, tokens, temperature, ci_low, ci_high, control_temperature, extrapolated
+-- Chart: y=temperature y_label="best temperature" control=control_temperature null=1
+-- Section: 8.2 Uniform mixing and temperature
 CREATE MACRO temperature(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -34,9 +36,7 @@ estimates AS (
         _interval(a.fit.value, CASE WHEN NOT extrapolated THEN a.fit.se END, a.fit.df) AS gold
     FROM fits a JOIN fits b USING (run) WHERE b.is_control AND NOT a.is_control
 )
-SELECT run, tokens, gold.value AS temperature, gold.se, gold.ci_low, gold.ci_high,
+SELECT run, tokens, unnest(_main(gold, 'temperature')),
     1 / gold.value AS inverse_temperature,
-    control.value AS control_temperature, control.se AS control_temperature_se,
-    control.ci_low AS control_temperature_ci_low, control.ci_high AS control_temperature_ci_high,
-    extrapolated, in_blocks
+    unnest(_further(control, 'control_temperature')), extrapolated, in_blocks
 FROM estimates ORDER BY run;

@@ -4,6 +4,8 @@
 --   V · min p: ceiling_min for one λ everywhere, ceiling_median for one that varies. The verdict
 --   is refuted if the interval is wholly negative or wholly above ceiling_min.
 -- Table: run, mixing, ci_low, ci_high, control_mixing, ceiling_min, verdict
+-- Chart: y=mixing y_label="fitted uniform mixing, λ" control=control_mixing null=0
+-- Section: 8.1 Uniform mixing and temperature
 CREATE MACRO uniform_mixing(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n, sum(simpson) AS expected,
@@ -20,9 +22,8 @@ ceilings AS (
     FROM (SELECT run, ln(support_size) + min_logprob AS room FROM _tokens WHERE _selected(run, runs))
     GROUP BY run
 )
-SELECT run, tokens, fit.value AS mixing, fit.se, fit.ci_low, fit.ci_high,
-    control.value AS control_mixing, control.se AS control_mixing_se,
-    control.ci_low AS control_mixing_ci_low, control.ci_high AS control_mixing_ci_high,
+SELECT run, tokens, unnest(_main(fit, 'mixing')),
+    unnest(_further(control, 'control_mixing')),
     ceiling_min, ceiling_median, _mixing_verdict(fit.ci_low, fit.ci_high, ceiling_min) AS verdict,
     in_blocks
 FROM estimates JOIN ceilings USING (run) ORDER BY run;

@@ -3,6 +3,8 @@
 -- Reading: gap is the mean of g − Σp². Intervals rest on the document's blocks of 512 tokens, so
 --   a short one has none.
 -- Table: run, doc, tokens, loss, gap, ci_low, ci_high, control_gap, opening
+-- Chart: y=gap y_label="gold − expected probability" x=loss x_label="the document's loss (nats)"
+--   null=0 style=scatter
 CREATE MACRO by_document(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, doc, count(*) AS n, -sum(gold_logprob) AS loss,
@@ -15,10 +17,7 @@ estimates AS (
     FROM clusters GROUP BY run, doc
 ),
 openings AS (SELECT run, doc, left(text, 24) AS opening FROM _documents WHERE _selected(run, runs))
-SELECT run, doc, tokens, seen.value AS gap, seen.se, seen.ci_low, seen.ci_high,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
-    nats.value AS loss, nats.se AS loss_se,
-    nats.ci_low AS loss_ci_low, nats.ci_high AS loss_ci_high,
-    opening
+SELECT run, doc, tokens, unnest(_main(seen, 'gap')),
+    unnest(_further(control, 'control_gap')),
+    unnest(_further(nats, 'loss')), opening
 FROM estimates LEFT JOIN openings USING (run, doc) ORDER BY run, doc;

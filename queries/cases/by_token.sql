@@ -6,6 +6,7 @@
 --   for a perfect model, so read it against control_contribution.
 -- Parameter top: How many tokens per run.
 -- Table: run, token, loss_share, loss, gold_count, model_count, gap, ci_low, ci_high
+-- Section: 9.4 Overconfidence
 CREATE MACRO by_token(runs := NULL, top := 25) AS TABLE
 WITH costs AS (
     SELECT run, token_id, any_value(token) AS token, -avg(gold_logprob) AS loss,

@@ -4,6 +4,7 @@
 --   one that came. A list of cases, so it has no intervals.
 -- Parameter top: How many errors per run.
 -- Table: run, doc, pos, preceding, predicted, token, top1_mass, gold_prob
+-- Section: 9.2 Overconfidence
 CREATE MACRO confident_errors(runs := NULL, top := 20) AS TABLE
 WITH worst AS (
     SELECT run, unnest(max_by(

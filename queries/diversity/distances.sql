@@ -4,6 +4,8 @@
 --   kl_to is KL(p ‖ reference) and kl_from is KL(reference ‖ p), in nats. kl_to a one-hot is
 --   infinite, so it has no row.
 -- Table: run, reference, metric, tokens, distance, ci_low, ci_high
+-- Chart: y=distance y_label="mean distance" facet="concat_ws(', ', reference, metric)"
+-- Section: 3.2 Diversity
 CREATE MACRO distances(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n, unnest([
@@ -23,5 +25,5 @@ estimates AS (
     SELECT run, reference, metric, in_blocks, sum(n)::BIGINT AS tokens, _ratio(total, n) AS mean
     FROM clusters GROUP BY run, reference, metric, in_blocks
 )
-SELECT run, reference, metric, tokens, mean.value AS distance, mean.se, mean.ci_low, mean.ci_high, in_blocks
+SELECT run, reference, metric, tokens, unnest(_main(mean, 'distance')), in_blocks
 FROM estimates ORDER BY run, reference DESC, metric;

@@ -4,6 +4,8 @@
 --   the tail and high ones only the head. mean_diversity is the arithmetic mean, which a few
 --   open-ended positions dominate.
 -- Table: run, hill_order, tokens, diversity, ci_low, ci_high, mean_diversity
+-- Chart: y=diversity y_label="Hill number" y_scale=log x=hill_order x_label=order
+-- Section: 3.1 Diversity
 CREATE MACRO hill_numbers(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -20,9 +22,6 @@ estimates AS (
         _ratio(logs, n) AS logged, _ratio(total, n) AS plain
     FROM clusters GROUP BY run, hill_order, in_blocks
 )
-SELECT run, hill_order, tokens, exp(logged.value) AS diversity, exp(logged.value) * logged.se AS se,
-    exp(logged.ci_low) AS ci_low, exp(logged.ci_high) AS ci_high,
-    plain.value AS mean_diversity, plain.se AS mean_diversity_se,
-    plain.ci_low AS mean_diversity_ci_low, plain.ci_high AS mean_diversity_ci_high,
-    in_blocks
+SELECT run, hill_order, tokens, unnest(_main(_exp(logged), 'diversity')),
+    unnest(_further(plain, 'mean_diversity')), in_blocks
 FROM estimates ORDER BY run, list_position(_hill_orders(), hill_order);

@@ -5,6 +5,8 @@
 --   of that moment than the text shows. Kurtosis is not monotone in smoothing, and rests on rare
 --   tokens: see how far control_gap strays before trusting its interval.
 -- Table: run, moment, tokens, expected, observed, gap, ci_low, ci_high, control_gap
+-- Chart: y=gap y_label="expected − observed" control=control_gap null=0 facet=moment
+-- Section: 4 Kurtosis
 CREATE MACRO kurtosis(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -42,8 +44,6 @@ estimates AS (
         _jackknife(any_value(whole[1] - whole[3]), list(rest[1] - rest[3])) AS control
     FROM moments GROUP BY run, in_blocks, moment
 )
-SELECT run, moment, tokens, expected, observed, gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
-    control.value AS control_gap, control.se AS control_gap_se,
-    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
-    in_blocks
+SELECT run, moment, tokens, expected, observed, unnest(_main(gold, 'gap')),
+    unnest(_further(control, 'control_gap')), in_blocks
 FROM estimates ORDER BY run, list_position(['mean', 'variance', 'kurtosis'], moment);

@@ -6,6 +6,9 @@
 --   control_max_diversity is the bound for sampled text, and should match model_diversity.
 -- Table: run, hill_order, tokens, model_diversity, max_diversity, ci_low, ci_high,
 --   control_max_diversity
+-- Chart: y=max_diversity y_label="upper bound on true diversity" control=control_max_diversity
+--   facet="'order ' || hill_order"
+-- Section: 5 The text's own diversity
 CREATE MACRO true_diversity(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n, sum(1 / support_size) AS uniform,
@@ -33,8 +36,6 @@ estimates AS (
 )
 SELECT run, k::VARCHAR AS hill_order, tokens,
     CASE k WHEN 1 THEN exp(own_mean) ELSE own_mean ^ (1 / (1 - k)) END AS model_diversity,
-    bound.value AS max_diversity, bound.se, bound.ci_low, bound.ci_high,
-    control.value AS control_max_diversity, control.se AS control_max_diversity_se,
-    control.ci_low AS control_max_diversity_ci_low, control.ci_high AS control_max_diversity_ci_high,
-    in_blocks
+    unnest(_main(bound, 'max_diversity')),
+    unnest(_further(control, 'control_max_diversity')), in_blocks
 FROM estimates ORDER BY run, k;

@@ -42,6 +42,16 @@ CREATE MACRO clustered_mean(total, weight) AS list_transform(
     lambda m: {mean: m.value, se: m.se, ci_low: m.ci_low, ci_high: m.ci_high}
 )[1];
 
+CREATE MACRO _exp(i) AS
+    {value: exp(i.value), se: exp(i.value) * i.se, ci_low: exp(i.ci_low), ci_high: exp(i.ci_high)};
+
+-- unnest(_main(i, 'gap')) gives the columns gap, se, ci_low and ci_high, and _further gives gap,
+-- gap_se and so on. from_json is here only because it can make a type out of text.
+CREATE MACRO _main(i, name, prefix := '') AS cast_to_type(row(i.value, i.se, i.ci_low, i.ci_high), from_json(
+    '{}', printf('{"%1$s":"DOUBLE","%2$sse":"DOUBLE","%2$sci_low":"DOUBLE","%2$sci_high":"DOUBLE"}', name, prefix)
+));
+CREATE MACRO _further(i, name) AS _main(i, name, prefix := name || '_');
+
 CREATE MACRO _if_enough(bounds, events) AS _interval(
     bounds.value, CASE WHEN events >= 10 THEN bounds.se END, bounds.df
 );

@@ -22,7 +22,7 @@ estimates AS (
 )
 SELECT run, slice, tokens, gold_count, model_count,
     gold_count / tokens AS gold_share, model_count / tokens AS model_share,
-    gap.value AS gap, gap.se, gap.ci_low, gap.ci_high, in_blocks
+    unnest(_main(gap, 'gap')), in_blocks
 FROM (SELECT *, _if_enough(excess, gold_count + model_count) AS gap FROM estimates);
 
 -- Decade d holds probabilities in [10^-(d+1), 10^-d), and decade 0 includes 1.

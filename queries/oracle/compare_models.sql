@@ -5,6 +5,8 @@
 --   its share of bytes. tokens counts run_a's. A document with a gap in its rows is left out.
 -- Needs: two runs on the same text
 -- Table: run_a, run_b, metric, tokens, mean_a, mean_b, diff, ci_low, ci_high
+-- Chart: y=diff y_label="second run − first run" null=0 facet=metric
+-- Section: 10.1 Better models
 CREATE MACRO compare_models(runs := NULL) AS TABLE
 WITH sides AS (
     SELECT *, unnest([run_a, run_b]) AS run, unnest([true, false]) AS is_a FROM _shared_text(runs)
@@ -39,7 +41,7 @@ estimates AS (
         sum(b) / sum(size) AS mean_b, _ratio(b - a, size) AS paired
     FROM clusters GROUP BY pair, metric
 )
-SELECT run_a, run_b, metric, tokens, mean_a, mean_b, paired.value AS diff, paired.se, paired.ci_low, paired.ci_high,
+SELECT run_a, run_b, metric, tokens, mean_a, mean_b, unnest(_main(paired, 'diff')),
     few AS in_blocks, warning
 FROM estimates
 JOIN (SELECT DISTINCT pair, run_a, run_b, aligned, few FROM sides) USING (pair)

@@ -2,8 +2,10 @@
 -- Grain: run, oracle and metric
 -- Reading: kl is KL(q ‖ p) and kl_reverse is KL(p ‖ q), in nats. max_log_ratio is the largest
 --   abs(ln p − ln q) at a position: smoothing that is bounded in log space keeps it small.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, metric, tokens, mean, ci_low, ci_high, median, p90, p99
+-- Chart: y=mean facet=metric
+-- Section: 10.2 Better models
 CREATE MACRO divergence(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, count(*) AS n, unnest([1, 2, 3, 4, 5]) AS k,
@@ -19,7 +21,7 @@ percentiles AS (
     FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
 )
 SELECT run, oracle_run, ['kl', 'kl_reverse', 'tv', 'max_log_ratio', 'top1_agreement'][k] AS metric,
-    tokens, average.value AS mean, average.se, average.ci_low, average.ci_high,
+    tokens, unnest(_main(average, 'mean')),
     at_rank[k][1] AS median, at_rank[k][2] AS p90, at_rank[k][3] AS p99, in_blocks, warning
 FROM estimates JOIN percentiles USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 ORDER BY run, oracle_run, k;

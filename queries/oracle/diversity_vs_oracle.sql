@@ -3,8 +3,10 @@
 -- Reading: Geometric means of the Hill numbers, paired by position. diff is the log of the
 --   oracle's over the model's, so a negative one means that the oracle is less diverse. At order 1
 --   it is the difference in entropy.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, hill_order, tokens, diversity, oracle_diversity, diff, ci_low, ci_high
+-- Chart: y=diff y_label="ln (oracle's / model's Hill number)" x=hill_order x_label=order null=0
+-- Section: 10.3 Better models
 CREATE MACRO diversity_vs_oracle(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, count(*) AS n, unnest(_hill_orders()) AS hill_order,
@@ -20,6 +22,6 @@ estimates AS (
     FROM clusters GROUP BY run, oracle_run, hill_order
 )
 SELECT run, oracle_run, hill_order, tokens, diversity, oracle_diversity,
-    paired.value AS diff, paired.se, paired.ci_low, paired.ci_high, in_blocks, warning
+    unnest(_main(paired, 'diff')), in_blocks, warning
 FROM estimates JOIN _oracles(runs) USING (run, oracle_run)
 ORDER BY run, oracle_run, list_position(_hill_orders(), hill_order);

@@ -3,10 +3,16 @@
 -- Reading: model_mass and oracle_mass are what each gives to the tokens in a decade, and gap is
 --   the first less the second. mistake_share is the part of model_mass on tokens with p > c · q.
 --   It can be large where the gap is 0, since errors in both directions cancel.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
 -- Table: run, oracle_run, prob_low, prob_high, model_mass, oracle_mass, gap, ci_low, ci_high,
 --   mistake_share
+-- Chart: y=gap y_label="(model − oracle mass) / their mean" null=0
+--   per="(model_mass + oracle_mass) / 2" x="prob_high / sqrt(10)" x_label="the model's probability"
+--   x_scale=log
+-- Chart: y=mistake_share y_label="share of that mass on mistakes" x="prob_high / sqrt(10)"
+--   x_label="the model's probability" x_scale=log
+-- Section: 13.2 The safe zone
 CREATE MACRO mistakes_by_probability(runs := NULL, c := 10) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, n, unnest(range(10)) AS d,
@@ -19,8 +25,6 @@ estimates AS (
     FROM clusters GROUP BY run, oracle_run, d HAVING sum(p + q) > 0
 )
 SELECT run, oracle_run, _decade_low(d, 9) AS prob_low, _decade_high(d) AS prob_high, tokens,
-    model_mass, oracle_mass, excess.value AS gap, excess.se, excess.ci_low, excess.ci_high, mistake_mass,
-    wrong.value AS mistake_share, wrong.se AS mistake_share_se,
-    wrong.ci_low AS mistake_share_ci_low, wrong.ci_high AS mistake_share_ci_high,
-    in_blocks, warning
+    model_mass, oracle_mass, unnest(_main(excess, 'gap')), mistake_mass,
+    unnest(_further(wrong, 'mistake_share')), in_blocks, warning
 FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run, d;

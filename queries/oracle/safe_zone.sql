@@ -3,9 +3,12 @@
 -- Reading: A mistake is a token with p > c · q, and the safe zone is every token above all
 --   mistakes. growth is the paired gain in safe_mass over versus, the next worse model with the
 --   same oracle.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
 -- Table: run, oracle_run, median_safe_size, safe_mass, ci_low, ci_high, mistake_mass, growth
+-- Chart: y=safe_mass y_label="mass in the safe zone"
+-- Chart: y=mistake_mass y_label="mass on mistakes"
+-- Section: 13.1 The safe zone
 CREATE MACRO safe_zone(runs := NULL, c := 10) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, count(*) AS n,
@@ -22,12 +25,9 @@ sizes AS (
         median(_for_ratio(c, safe_size_c4, safe_size, safe_size_c100)) AS median_safe_size
     FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
 )
-SELECT run, oracle_run, tokens, median_safe_size, zone.value AS safe_mass, zone.se, zone.ci_low, zone.ci_high,
-    wrong.value AS mistake_mass, wrong.se AS mistake_mass_se,
-    wrong.ci_low AS mistake_mass_ci_low, wrong.ci_high AS mistake_mass_ci_high,
-    versus, growth_tokens, growth.value AS growth, growth.se AS growth_se,
-    growth.ci_low AS growth_ci_low, growth.ci_high AS growth_ci_high,
-    in_blocks, warning
+SELECT run, oracle_run, tokens, median_safe_size, unnest(_main(zone, 'safe_mass')),
+    unnest(_further(wrong, 'mistake_mass')),
+    versus, growth_tokens, unnest(_further(growth, 'growth')), in_blocks, warning
 FROM estimates JOIN sizes USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 LEFT JOIN _safe_zone_growth(runs, c) USING (run, oracle_run)
 ORDER BY run, oracle_run;

@@ -3,8 +3,12 @@
 -- Reading: Seen from the uniform distribution, scale is the model's length over the oracle's and
 --   cosine is the angle between them. Pure mixing has cosine 1 and mixing 1 − scale. Disorder
 --   lowers the cosine and inflates mixing, which real mixing keeps under its ceiling, V · min p.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, scale, cosine, mixing, ci_low, ci_high, ceiling_median
+-- Chart: y=scale null=1
+-- Chart: y=cosine null=1
+-- Chart: y=mixing y_label="mixing, λ" control=ceiling_median control_label="median ceiling" null=0
+-- Section: 12 Smoothing or disorder
 CREATE MACRO smoothing(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, sum(simpson - 1 / support_size) AS pp,
@@ -29,10 +33,8 @@ ceilings AS (
     GROUP BY run, oracle_run
 )
 SELECT run, oracle_run, tokens,
-    size.value AS scale, size.se AS scale_se,
-    size.ci_low AS scale_ci_low, size.ci_high AS scale_ci_high,
-    angle.value AS cosine, angle.se AS cosine_se,
-    angle.ci_low AS cosine_ci_low, angle.ci_high AS cosine_ci_high,
-    fit.value AS mixing, fit.se, fit.ci_low, fit.ci_high, ceiling_min, ceiling_median, in_blocks, warning
+    unnest(_further(size, 'scale')),
+    unnest(_further(angle, 'cosine')),
+    unnest(_main(fit, 'mixing')), ceiling_min, ceiling_median, in_blocks, warning
 FROM estimates JOIN ceilings USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 ORDER BY run, oracle_run;

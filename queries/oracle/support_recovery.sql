@@ -3,9 +3,12 @@
 -- Reading: A token is ruled out if q is under support_floor. The threshold is the largest p among
 --   those, and lost_mass the oracle's mass that goes with them. unmixing is V · threshold, the λ
 --   whose removal would do the same; impossible_share is how often it reaches 1.
--- Needs: an oracle
+-- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, threshold_median, lost_mass, ci_low, ci_high, outside_mass,
 --   unmixing_median, impossible_share
+-- Chart: y=lost_mass y_label="oracle mass lost"
+-- Chart: y=impossible_share y_label="positions beyond un-mixing"
+-- Section: 14 Recovering the support
 CREATE MACRO support_recovery(runs := NULL) AS TABLE
 WITH clusters AS (
     SELECT run, oracle_run, count(*) AS n, sum(support_lost_mass) AS lost, sum(outside_mass) AS outside,
@@ -25,13 +28,9 @@ thresholds AS (
     FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
 )
 SELECT run, oracle_run, tokens, support_floor, threshold_median, threshold_max,
-    cost.value AS lost_mass, cost.se, cost.ci_low, cost.ci_high,
-    removed.value AS cut_mass, removed.se AS cut_mass_se,
-    removed.ci_low AS cut_mass_ci_low, removed.ci_high AS cut_mass_ci_high,
-    stray.value AS outside_mass, stray.se AS outside_mass_se,
-    stray.ci_low AS outside_mass_ci_low, stray.ci_high AS outside_mass_ci_high,
-    unmixing_median, beyond.value AS impossible_share, beyond.se AS impossible_share_se,
-    beyond.ci_low AS impossible_share_ci_low, beyond.ci_high AS impossible_share_ci_high,
-    in_blocks, warning
+    unnest(_main(cost, 'lost_mass')),
+    unnest(_further(removed, 'cut_mass')),
+    unnest(_further(stray, 'outside_mass')),
+    unmixing_median, unnest(_further(beyond, 'impossible_share')), in_blocks, warning
 FROM estimates JOIN thresholds USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 ORDER BY run, oracle_run;

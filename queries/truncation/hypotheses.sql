@@ -7,6 +7,7 @@
 -- Parameter tail: The probability under which the tail begins: a power of ten.
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
 -- Table: run, hypothesis, verdict, estimate, ci_low, ci_high, evidence
+-- Section: 15 The verdict
 CREATE MACRO hypotheses(runs := NULL, tail := 1e-4, c := 10) AS TABLE
 WITH clusters AS (
     SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n,
@@ -69,5 +70,5 @@ SELECT run, hypothesis,
     CASE k WHEN 3 THEN _mixing_verdict(bounds.ci_low, bounds.ci_high, e.ceiling)
         ELSE _verdict(bounds, 'supported', 'refuted', 'undecided') END AS verdict,
     coalesce(evidence, lacks) AS evidence, versus, coalesce(e.tokens, 0) AS tokens,
-    bounds.value AS estimate, bounds.se, bounds.ci_low, bounds.ci_high, e.in_blocks, warning
+    unnest(_main(bounds, 'estimate')), e.in_blocks, warning
 FROM (FROM alone CROSS JOIN claims) LEFT JOIN evidence e USING (run, k) ORDER BY run, k, versus;

@@ -5,6 +5,8 @@
 --   each rule's customary threshold. top_n_sigma keeps nearly everything for a model with a few
 --   extremely low logits, such as pythia-70m.
 -- Table: run, rule, threshold, gold_count, model_count, gold_cut, model_cut, gap, ci_low, ci_high
+-- Chart: y=gap y_label="model cut − gold cut" x=threshold x_scale=even null=0 facet=rule
+-- Section: 7 What truncation cuts
 CREATE MACRO truncation_sweep(runs := NULL) AS TABLE
 WITH candidates AS (
     SELECT run, in_blocks, cluster,
@@ -34,6 +36,6 @@ estimates AS (
 )
 SELECT run, rule, threshold, usual, tokens, gold_count, model_count,
     gold_count / tokens AS gold_cut, model_count / tokens AS model_cut,
-    cut.value AS gap, cut.se, cut.ci_low, cut.ci_high, in_blocks
+    unnest(_main(cut, 'gap')), in_blocks
 FROM (SELECT *, _if_enough(excess, gold_count + model_count) AS cut FROM estimates)
 ORDER BY run, rule, threshold;

@@ -2,14 +2,10 @@
 
 from tailwh.report.charts import Row
 
-_SMOOTHED, _HEAVY, _MIXING, _DIVERSE, _MISTAKES, _ZONE = (
-    "The model is a smoothed truth",
-    "The tail has too much mass",
-    "The smoothing is uniform mixing",
-    "The better model is less diverse",
-    "Mistakes gather outside the head",
-    "The safe zone grows",
-)
+# The three that the opening sentences speak of. The others are listed as the rows name them.
+_HEAVY = "The tail has too much mass"
+_MIXING = "The smoothing is uniform mixing"
+_MISTAKES = "Mistakes gather outside the head"
 _VERDICTS = ("supported", "refuted", "undecided")
 
 
@@ -44,7 +40,7 @@ def _explanation(runs: dict[str, dict[str, list[str]]]) -> str:
 
 
 def plain_answer(hypotheses: list[Row]) -> list[str]:
-    claims = (_HEAVY, _SMOOTHED, _MIXING, _DIVERSE, _MISTAKES, _ZONE)
+    claims = (_HEAVY, *(row["hypothesis"] for row in hypotheses), _MIXING, _MISTAKES)
     runs: dict[str, dict[str, list[str]]] = {c: {v: [] for v in _VERDICTS} for c in claims}
     for row in hypotheses:
         names = runs[row["hypothesis"]][row["verdict"]]

@@ -1,169 +1,95 @@
-"""What the picture of each analysis shows. plots.py draws these."""
+"""The Chart lines of an analysis's header, and the points that they ask for."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import shlex
+from dataclasses import dataclass, fields
 from typing import Any
 
+import duckdb
+import pyarrow as pa
+
+from tailwh.output.tables import Table, is_numeric
+from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.warehouse.sql.analyses import Analysis
+
 Row = dict[str, Any]
+_CHOICES = {
+    "x_scale": ("linear", "log", "even"),
+    "y_scale": ("linear", "log"),
+    "style": ("lines", "scatter", "bounds"),
+}
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One Chart line. The first six settings are columns, or SQL expressions over them."""
+
     y: str
-    y_label: str
-    x: str | Callable[[Row], Any] | None = None  # None draws one dot per run
+    x: str = ""  # without it, one dot per run
+    control: str = ""
+    null: str = ""  # the y that means no effect
+    per: str = ""  # divides the estimate, its interval and its control
+    facet: str = ""  # each of its values gets a copy of the panel
+    y_label: str = ""
     x_label: str = ""
-    interval: str | None = ""  # the prefix of ci_low and ci_high; None for no interval
-    control: str | None = None
     control_label: str = "sampled control"
-    null: float | None = None
-    log_x: bool = False
-    log_y: bool = False
-    bounds: bool = False
-    per: Callable[[Row], float] | None = None  # divides the estimate and its interval
-    facet: tuple[str, ...] = ()  # columns whose values each get a copy of this panel
+    x_scale: str = "linear"
+    y_scale: str = "linear"
+    style: str = "lines"
 
 
-def _decade(row: Row) -> float:
-    return float(row["prob_high"]) / math.sqrt(10)
+def _panel(line: str) -> Panel:
+    settings, known = {}, [field.name for field in fields(Panel)]
+    for word in shlex.split(line):
+        key, _, value = word.partition("=")
+        if key not in known:
+            raise unknown("setting", key, known)
+        if value not in _CHOICES.get(key, [value]):
+            raise unknown(key, value, _CHOICES[key])
+        settings[key] = value
+    if not settings.get("y"):
+        raise TailwhError("Say what to draw, such as y=gap.")
+    labels = {f"{axis}_label": settings.get(axis, "").replace("_", " ") for axis in "xy"}
+    return Panel(**labels | settings)
 
 
-def _middle(name: str) -> Callable[[Row], float]:
-    return lambda row: math.sqrt(row[f"{name}_low"] * row[f"{name}_high"])
+def panels(analysis: Analysis) -> list[Panel]:
+    try:
+        return [_panel(line) for line in analysis.charts]
+    except (ValueError, TailwhError) as error:
+        raise TailwhError(f"A Chart line of {analysis.name} is wrong: {error}") from None
 
 
-def _mass_left(row: Row) -> float:
-    return float(1 - (row["mass_low"] + row["mass_high"]) / 2)
+def _evaluate(expression: str, table: Table) -> list[Any]:
+    columns = dict(zip(table.columns, map(list, zip(*table.rows, strict=True)), strict=True))
+    if expression in columns:
+        return columns[expression]
+    if expression.isidentifier():
+        raise unknown("column", expression, columns)
+    used = {name: values for name, values in columns.items() if name in expression}
+    try:
+        rows = duckdb.from_arrow(pa.table({"_row": range(len(table.rows)), **used}))
+        return [value for (value,) in rows.select(expression).fetchall()]
+    except (duckdb.Error, ValueError, OverflowError) as error:
+        raise TailwhError(f"{expression}: {first_line(error)}") from None
 
 
-def _calibration(x: Callable[[Row], float], label: str) -> list[Panel]:
-    shares = Panel("gold_share", "share of gold tokens", x, label, None, "model_share", log_x=True)
-    return [
-        replace(shares, log_y=True),
-        Panel(
-            "gap",
-            "(model − gold) / their mean\n(above 0: too much mass)",
-            x,
-            label,
-            null=0,
-            log_x=True,
-            per=lambda row: (row["gold_share"] + row["model_share"]) / 2,
-        ),
-    ]
+def _interval(y: str, columns: list[str]) -> dict[str, str]:
+    """A further estimate's interval bears its name. The main one's follows it, after any se."""
+    after = columns[columns.index(y) + 1 :] if y in columns else []
+    prefix = "" if [name for name in after if name != "se"][:1] == ["ci_low"] else f"{y}_"
+    ends = {"low": f"{prefix}ci_low", "high": f"{prefix}ci_high"}
+    return ends if set(ends.values()) <= set(columns) else {}
 
 
-_GAP = "gold − expected probability"
-_BINNED = Panel("gap", _GAP, "expected_prob", "expected probability, Σp²", null=0)
-_BY_DECADE = Panel("", "", _decade, "the model's probability", log_x=True)
-_BY_CONTEXT = Panel("", "", _middle("context"), "context length", log_x=True)
-
-CHARTS: dict[str, list[Panel]] = {
-    "summary": [
-        Panel("bits_per_byte", "bits per byte", interval="bits_per_byte_"),
-        Panel("accuracy", "top-token accuracy", interval="accuracy_"),
-    ],
-    "gold_vs_expected": [
-        Panel(
-            "gap", "gap (above 0: heavier-tailed)", control="control_gap", null=0, facet=("metric",)
-        )
-    ],
-    "binned_gold_vs_expected": [
-        replace(_BINNED, bounds=True),
-        replace(_BINNED, control="control_gap", y_label="the same, magnified"),
-    ],
-    "hill_numbers": [Panel("diversity", "Hill number", "hill_order", "order", log_y=True)],
-    "distances": [Panel("distance", "mean distance", facet=("reference", "metric"))],
-    "kurtosis": [
-        Panel("gap", "expected − observed", control="control_gap", null=0, facet=("moment",))
-    ],
-    "true_diversity": [
-        Panel(
-            "max_diversity",
-            "upper bound on true diversity",
-            control="control_max_diversity",
-            facet=("hill_order",),
-        )
-    ],
-    "tail_calibration": _calibration(_decade, "the token's probability"),
-    "rank_calibration": _calibration(_middle("rank"), "the token's rank"),
-    "mass_calibration": _calibration(_mass_left, "the model's mass below the token"),
-    "truncation_sweep": [
-        Panel(
-            "gap",
-            "model cut − gold cut",
-            "threshold",
-            "threshold",
-            null=0,
-            log_x=True,
-            facet=("rule",),
-        )
-    ],
-    "uniform_mixing": [
-        Panel("mixing", "fitted uniform mixing, λ", control="control_mixing", null=0)
-    ],
-    "temperature": [
-        Panel("temperature", "best temperature", control="control_temperature", null=1)
-    ],
-    "confidence": [
-        Panel(
-            "gap",
-            "confidence − accuracy",
-            "confidence",
-            "confidence",
-            control="control_gap",
-            null=0,
-        )
-    ],
-    "by_context": [
-        replace(_BY_CONTEXT, y="gap", y_label=_GAP, control="control_gap", null=0),
-        replace(_BY_CONTEXT, y="loss", y_label="loss (nats)", interval="loss_"),
-    ],
-    "by_document": [Panel("gap", _GAP, "loss", "the document's loss (nats)", null=0)],
-    "compare_models": [Panel("diff", "second run − first run", null=0, facet=("metric",))],
-    "divergence": [Panel("mean", "mean", facet=("metric",))],
-    "diversity_vs_oracle": [
-        Panel("diff", "ln (oracle's / model's Hill number)", "hill_order", "order", null=0)
-    ],
-    "crossover": [
-        Panel(
-            "crossover",
-            "crossover",
-            interval="crossover_",
-            control="crossover_reverse",
-            control_label="roles swapped",
-            null=1,
-        ),
-        Panel("order_kept", "order kept in the top ten", interval="order_kept_", null=1),
-    ],
-    "smoothing": [
-        Panel("scale", "scale", interval="scale_", null=1),
-        Panel("cosine", "cosine", interval="cosine_", null=1),
-        Panel(
-            "mixing", "mixing, λ", control="ceiling_median", control_label="median ceiling", null=0
-        ),
-    ],
-    "safe_zone": [
-        Panel("safe_mass", "mass in the safe zone"),
-        Panel("mistake_mass", "mass on mistakes", interval="mistake_mass_"),
-    ],
-    "mistakes_by_probability": [
-        replace(
-            _BY_DECADE,
-            y="gap",
-            y_label="(model − oracle mass) / their mean",
-            null=0,
-            per=lambda row: (row["model_mass"] + row["oracle_mass"]) / 2,
-        ),
-        replace(
-            _BY_DECADE,
-            y="mistake_share",
-            y_label="share of that mass on mistakes",
-            interval="mistake_share_",
-        ),
-    ],
-    "support_recovery": [
-        Panel("lost_mass", "oracle mass lost"),
-        Panel("impossible_share", "positions beyond un-mixing", interval="impossible_share_"),
-    ],
-}
+def points(panel: Panel, table: Table) -> list[Row]:
+    """For each row of the result, the value of each setting, and the interval's low and high."""
+    wanted = {key: getattr(panel, key) for key in ("y", "x", "control", "null", "per", "facet")}
+    wanted |= _interval(panel.y, table.columns)
+    found = [{"row": row} for row in table.records()]
+    for key, expression in wanted.items():
+        values = _evaluate(expression, table) if expression else []
+        if key not in ("x", "facet") and not is_numeric(values):
+            raise TailwhError(f"{key} must be a number, and {expression} is not.")
+        for point, value in zip(found, values, strict=False):
+            point[key] = value
+    return found

@@ -1,36 +1,23 @@
 """The whole study as one HTML file."""
 
 import base64
+import math
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tailwh.output.tables import Table, cell_text, is_numeric
+from tailwh.output.terminal import notice
 from tailwh.report import plots
 from tailwh.report.answer import plain_answer
-from tailwh.report.charts import CHARTS
 from tailwh.report.pages import write_page
 from tailwh.service import Service, remarks
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.sql import analyses
+from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
+from tailwh.warehouse.sql.session import Library
 from tailwh.warehouse.version import VERSION
 
-SECTIONS = {
-    "The test": ["summary", "gold_vs_expected"],
-    "Controlling for expected probability": ["binned_gold_vs_expected"],
-    "Diversity": ["hill_numbers", "distances"],
-    "Kurtosis": ["kurtosis"],
-    "The text's own diversity": ["true_diversity"],
-    "Where in the tail": ["tail_calibration", "rank_calibration", "mass_calibration"],
-    "What truncation cuts": ["truncation_sweep"],
-    "Uniform mixing and temperature": ["uniform_mixing", "temperature"],
-    "Overconfidence": ["confidence", "confident_errors", "by_context", "by_token"],
-    "Better models": ["compare_models", "divergence", "diversity_vs_oracle"],
-    "Crossover": ["crossover"],
-    "Smoothing or disorder": ["smoothing"],
-    "The safe zone": ["safe_zone", "mistakes_by_probability"],
-    "Recovering the support": ["support_recovery"],
-    "The verdict": ["hypotheses"],
-}
 _MOST_ROWS = 500
 
 
@@ -43,28 +30,48 @@ def _grid(table: Table) -> dict[str, Any]:
     }
 
 
-def write_report(service: Service, runs: list[str] | None, path: Path) -> None:
+def _sections(analyses: Iterable[Analysis]) -> dict[str, list[Analysis]]:
+    """By the titles in their Section lines, in the order of the numbers before those."""
+    placed = []
+    for analysis in analyses:
+        if line := re.fullmatch(r"(?:(\d+(?:\.\d+)?) )?(.+)", analysis.header.get("Section", "")):
+            placed.append((float(line[1] or math.inf), line[2], analysis))
+    sections: dict[str, list[Analysis]] = {}
+    for _, title, analysis in sorted(placed, key=lambda place: place[0]):
+        sections.setdefault(title, []).append(analysis)
+    return sections
+
+
+def write_report(
+    service: Service, runs: list[str] | None, path: Path, files: Sequence[str] = ()
+) -> None:
+    """Every stored analysis that has a Section line, and those in `files`."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise TailwhError(f"A report is HTML: end {path} in .html.")
-    session = service.session(runs)
-    warnings = dict.fromkeys(session.warnings())
-    results, sections = {}, []
-    for title, names in SECTIONS.items():
-        parts = []
-        for name in names:
-            analysis = analyses.built_in()[name]
-            table = results[name] = service.execute(session, analysis.call(runs, {}), Table.fetch)
-            warnings |= dict.fromkeys(remarks(table.columns, table.rows))
-            drawn = table.rows and name in CHARTS
-            chart = plots.draw(name, table, session.inventory, "svg") if drawn else b""
-            parts.append(
-                {
-                    "analysis": analysis,
-                    "table": _grid(table.for_reading(analysis.header["Table"])),
-                    "chart": base64.b64encode(chart).decode(),
-                }
-            )
-        sections.append({"title": title, "parts": parts})
+    session, given = service.session(runs), [service.analysis(file) for file in files]
+    for analysis in given:
+        analysis.header.setdefault("Section", "Your own analyses")
+    warnings, results = dict.fromkeys(session.warnings()), {}
+
+    def part(analysis: Analysis) -> dict[str, Any]:
+        shown: dict[str, Any] = {"analysis": analysis}
+        try:
+            table = service.execute(session, analysis.call(runs, {}), Table.fetch, analysis)
+            results[analysis.name] = table
+            warnings.update(dict.fromkeys(remarks(table.columns, table.rows)))
+            shown["table"] = _grid(table.for_reading(analysis.header.get("Table")))
+            if table.rows and analysis.charts:
+                chart = plots.draw(analysis, table, session.inventory, "svg")
+                shown["chart"] = base64.b64encode(chart).decode()
+        except TailwhError as error:
+            if analysis.group != OWN_GROUP:
+                raise
+            shown["error"] = str(error)
+            notice(f"Warning: {analysis.name} is incomplete in the report. {error}")
+        return shown
+
+    placed = _sections([*Library(session.inventory).analyses.values(), *given])
+    sections = [{"title": title, "parts": list(map(part, ones))} for title, ones in placed.items()]
     made = service.execute(session, "FROM runs ORDER BY run", Table.fetch)
     settings = list(zip(made.columns, *(map(_setting, row) for row in made.rows), strict=True))
     write_page(

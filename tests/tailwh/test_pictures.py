@@ -11,13 +11,13 @@ from matplotlib.image import imread
 from simulator import World
 from support import program, run
 
+from tailwh import TailwhError
 from tailwh.output.tables import Table
 from tailwh.report import plots
-from tailwh.report.charts import CHARTS
-from tailwh.report.study import SECTIONS
 from tailwh.warehouse.sql import analyses
 from tailwh.warehouse.storage.outputs import Inventory
 
+DRAWN = {name for name, analysis in analyses.built_in().items() if analysis.charts}
 NAME = "_$x^$ <img src=x onerror=\"document.title='hacked'\">"
 TEXT = "</div><script>document.title='hacked'</script> \x1b[31m🙂\n\n\tend &amp; [bold]"
 
@@ -37,9 +37,9 @@ def in_browser(path, tmp_path):
 
 
 def test_the_report_covers_every_analysis_with_a_picture():
-    reported = {name for names in SECTIONS.values() for name in names}
+    reported = {name for name, a in analyses.built_in().items() if "Section" in a.header}
     assert set(analyses.built_in()) - reported == {"by_document", "disagreements"}
-    assert set(analyses.built_in()) - set(CHARTS) == {
+    assert set(analyses.built_in()) - DRAWN == {
         "by_token",
         "confident_errors",
         "disagreements",
@@ -55,7 +55,7 @@ def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
     for runs in (["b"], ["a", "b"]):
         frame = wh.query("binned_gold_vs_expected", runs=runs).drop_nulls("se")
         figure = plots._figure(
-            "binned_gold_vs_expected",
+            analyses.built_in()["binned_gold_vs_expected"],
             Table(frame.columns, frame.rows()),
             Inventory(wh._service.store),
         )
@@ -91,7 +91,7 @@ def test_a_report_of_ten_runs(cli, folder):
     assert not cli("report").status
     page = Path("report.html").read_text()
     assert "mixed 9, truncation may work by undoing uniform smoothing" in page
-    assert page.count("<img ") == len(CHARTS) - 1
+    assert page.count("<img ") == len(DRAWN) - 1
 
 
 def test_the_viewer(cli, wh, tmp_path, monkeypatch):
@@ -125,3 +125,62 @@ def test_a_single_token_can_be_drawn(name, cli, wh, small, other):
     wh.ingest([small, other], ["a"])
     assert not cli("query", name, "--plot", "out.svg").status
     assert Path("out.svg").stat().st_size > 1000
+
+
+OWN = """-- Where does the loss fall, at $1 a token?
+-- Chart: y=mean x="2 * band" y_label="nats, in $ or \\$" null=1
+-- Section: 1.15 The test
+WITH docs AS (SELECT run, pos // 20 AS band, count(*) AS n, -sum(gold_logprob) AS loss
+    FROM tokens GROUP BY run, band, doc)
+SELECT run, band, unnest(clustered_mean(loss, n)) FROM docs GROUP BY run, band ORDER BY band"""
+
+
+@pytest.fixture
+def own(folder):
+    world = World(20, 40, width=20)
+    world.write(folder, "r", world.truth)
+    (folder / "queries").mkdir()
+    (folder / "queries/mine.sql").write_text(OWN)
+
+
+def test_a_users_chart_draws_its_expression_and_finds_its_interval(own, wh):
+    frame, service = wh.query("mine"), wh._service
+    table = Table(frame.columns, frame.rows())
+    (axes,) = plots._figure(service.analysis("mine"), table, Inventory(service.store)).axes
+    bars = [(bar[0, 0], *bar[:, 1]) for bar in axes.collections[0].get_segments()]
+    assert bars == frame.select(frame["band"] * 2, "ci_low", "ci_high").rows()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("y=meen", "Did you mean mean"),
+        ("y=mean lable=a", "Unknown setting 'lable'"),
+        ("y=mean x_scale=ln", "Unknown x_scale"),
+        ('y="mean', "No closing quotation"),
+        ("x=band", "Say what to draw"),
+        ("y=run", "must be a number"),
+        ('y="mean + nothing"', "nothing"),
+    ],
+)
+def test_a_bad_chart_line_spoils_only_the_picture(line, cause, own, wh, folder):
+    (folder / "queries/bad.sql").write_text(f"-- Chart: {line}\nFROM mine()")
+    frame, service = wh.query("bad"), wh._service
+    table = Table(frame.columns, frame.rows())
+    with pytest.raises(TailwhError, match=f"A Chart line of bad is wrong.*{cause}"):
+        plots.draw(service.analysis("bad"), table, Inventory(service.store), "svg")
+
+
+@pytest.mark.slow
+def test_users_analyses_take_their_places_in_the_report(own, cli, folder):
+    (folder / "queries/bad.sql").write_text("-- Section: Mine\n-- Chart: y=no\nSELECT 1 AS yes")
+    (folder / "queries/unbound.sql").write_text("-- Section: Mine\nSELECT nothing FROM tokens")
+    (folder / "queries/unlisted.sql").write_text("SELECT 1")
+    result = cli("report")
+    assert (result.status, result.err.count("is incomplete")) == (0, 2)
+    page = Path("report.html").read_text()
+    order = re.findall(r"tailwh query (\w+)</code>", page)
+    assert order[:3] == ["summary", "mine", "gold_vs_expected"]
+    assert order[-3:] == ["hypotheses", "bad", "unbound"]
+    assert 'alt="Chart of mine"' in page
+    assert "A Chart line of bad is wrong" in page

@@ -12,23 +12,22 @@ import duckdb
 from tailwh import queries
 from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.warehouse.sql import parsing
 from tailwh.warehouse.sql.views import identifier, literal
 
-_CREATE = re.compile(
-    r"^\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:MACRO|FUNCTION)\s+(\w+)\s*", re.IGNORECASE | re.MULTILINE
-)
-_SIGNATURE = re.compile(r"\((.*?)\)\s*AS\s+TABLE\b", re.IGNORECASE | re.DOTALL)
-_PARAMETER = re.compile(r'"?(\w+)"?[\w\s]*(?::=\s*(\'(?:\'\'|[^\'])*\'|\[.*?\]|[^,]+))?')
-_HEADER_FIELD = re.compile(r"(Question|Grain|Reading|Needs|Table|Parameter \w+):\s*(.*)")
+OWN_GROUP = "your own"
 
 
 @dataclass(frozen=True)
 class Analysis:
     name: str
+    group: str  # its folder in queries/, or OWN_GROUP
     source: str
     definitions: list[str]  # what follows CREATE
     parameters: dict[str, str | None]  # defaults, as SQL
     header: dict[str, str]
+    charts: list[str]  # the header's Chart lines, which are read only to draw them
+    required_views: list[str]  # it has no answer unless each of these has rows
 
     @property
     def question(self) -> str:
@@ -69,26 +68,24 @@ class Analysis:
         return value
 
 
-def _header(source: str) -> dict[str, str]:
-    header, key = {}, "Question"
-    for line in source.strip().splitlines():
-        if not line.startswith("--"):
-            break
-        text = line.removeprefix("--").strip()
-        if field := _HEADER_FIELD.fullmatch(text):
-            key, header[field[1]] = field[1], field[2]
-        else:
-            header[key] = f"{header.get(key, '')} {text}".strip()
-    return header
+def _analysis(
+    name: str, group: str, source: str, definitions: list[str], parameters: dict[str, str | None]
+) -> Analysis:
+    fields = parsing.header(source)
+    header, charts = dict(fields), [text for key, text in fields if key == "Chart"]
+    header["Needs"], _, views = header.get("Needs", "").partition(" (rows in ")
+    header = {key: text for key, text in header.items() if text and key != "Chart"}
+    required = views.rstrip(").").replace(",", " ").split()
+    return Analysis(name, group, source, definitions, parameters, header, charts, required)
 
 
-def _macro(source: str, create: re.Match[str], name: str) -> Analysis:
-    signature = _SIGNATURE.match(re.sub(r"--.*", "", source[create.end() :]))
-    if not signature:
+def _from_macro(source: str, group: str, name: str | None = None) -> Analysis:
+    macro = next(iter(parsing.macros(source)), None)
+    if not macro or not macro.is_table:
         raise TailwhError("it must be a table macro: CREATE MACRO name(runs := NULL) AS TABLE …")
-    parameters = {p[1]: p[2] and p[2].strip() for p in _PARAMETER.finditer(signature[1])}
-    definition = f"MACRO {identifier(name)}{source[create.end() :]}"
-    return Analysis(name, source, [definition], parameters, _header(source))
+    name = name or macro.name
+    definition = f"MACRO {identifier(name)}{macro.rest}"
+    return _analysis(name, group, source, [definition], macro.parameters)
 
 
 def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis:
@@ -99,8 +96,8 @@ def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis
     except (UnicodeDecodeError, duckdb.Error) as error:
         raise TailwhError(first_line(error)) from None
     kinds = [statement.type for statement in statements]
-    if kinds == [duckdb.StatementType.CREATE] and (create := _CREATE.search(source)):
-        return _macro(source, create, stem if rename else create[1])
+    if kinds == [duckdb.StatementType.CREATE]:
+        return _from_macro(source, OWN_GROUP, stem if rename else None)
     if kinds != [duckdb.StatementType.SELECT]:
         raise TailwhError("it must hold one SELECT or one CREATE MACRO … AS TABLE statement")
     # In a macro of its own, the query's names are not shadowed by the parameter `runs`.
@@ -113,34 +110,26 @@ def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis
         f"MACRO {body}() AS TABLE {source}",
         f"MACRO {identifier(stem)}(runs := NULL) AS TABLE WITH {views} FROM {body}()",
     ]
-    return Analysis(stem, source, definitions, {"runs": "NULL"}, _header(source))
+    return _analysis(stem, OWN_GROUP, source, definitions, {"runs": "NULL"})
 
 
-@cache
-def _packaged() -> dict[str, str]:
+def _packaged(*, shared: bool) -> list[tuple[str, str]]:
+    """The folder and text of each file in queries/macros, or else of each in the other folders."""
     found = sorted(Path(queries.__file__).parent.glob("*/*.sql"), key=lambda path: path.name)
-    return {f"{path.parent.name}/{path.name}": path.read_text("utf-8") for path in found}
+    chosen = [path for path in found if (path.parent.name == "macros") == shared]
+    return [(path.parent.name, path.read_text("utf-8")) for path in chosen]
 
 
 @cache
 def built_in() -> dict[str, Analysis]:
-    return {
-        create[1]: _macro(source, create, create[1])
-        for name, source in _packaged().items()
-        if not name.startswith("macros/") and (create := _CREATE.search(source))
-    }
+    found = (_from_macro(source, group) for group, source in _packaged(shared=False))
+    return {analysis.name: analysis for analysis in found}
 
 
 @cache
 def helpers() -> dict[str, list[str]]:
-    """The shared macros, from queries/macros."""
-    definitions = {}
-    for name, source in _packaged().items():
-        if name.startswith("macros/"):
-            pieces = _CREATE.split(re.sub(r"--.*", "", source))
-            for macro, body in zip(pieces[1::2], pieces[2::2], strict=True):
-                definitions[macro] = [f"MACRO {macro}{body}"]
-    return definitions
+    found = (macro for _, source in _packaged(shared=True) for macro in parsing.macros(source))
+    return {macro.name: [f"MACRO {macro.name}{macro.rest}"] for macro in found}
 
 
 def in_dependency_order(macros: Mapping[str, list[str]], users: Iterable[str]) -> list[str]:
@@ -150,6 +139,7 @@ def in_dependency_order(macros: Mapping[str, list[str]], users: Iterable[str]) -
     seen = set()
 
     def visit(sql: str) -> None:
+        # A search, not a parse: a call may stand in a string, as in query('FROM summary()').
         for quoted, bare in re.findall(r'(?:"([^"]+)"|(\w+))\s*\(', sql):
             if (name := by_lower.get((quoted or bare).lower())) and name not in seen:
                 seen.add(name)
