@@ -49,6 +49,5 @@ SELECT run, subset,
     CASE WHEN equal_count THEN coalesce(cuts[nullif(bin, 0)], 0) ELSE bin / bins END AS bin_low,
     CASE WHEN equal_count THEN coalesce(cuts[bin + 1], 1) ELSE (bin + 1) / bins END AS bin_high,
     tokens, expected_prob, gold_prob, unnest(_main(gold, 'gap')),
-    -expected_prob AS gap_min, gap_max,
-    unnest(_further(control, 'control_gap')), in_blocks
+    -expected_prob AS gap_min, gap_max, unnest(_further(control, 'control_gap')), in_blocks
 FROM estimates ORDER BY run, subset, bin;

@@ -26,7 +26,6 @@ estimates AS (
     FROM means
 )
 SELECT run, (1 << band) // 2 + 1 AS context_low, 1 << band AS context_high, tokens,
-    unnest(_main(gold, 'gap')),
-    unnest(_further(control, 'control_gap')),
+    unnest(_main(gold, 'gap')), unnest(_further(control, 'control_gap')),
     unnest(_further(nats, 'loss')), entropy, in_blocks
 FROM estimates ORDER BY run, band;

@@ -28,6 +28,5 @@ estimates AS (
     FROM means
 )
 SELECT run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
-    unnest(_main(gold, 'gap')),
-    unnest(_further(control, 'control_gap')), in_blocks
+    unnest(_main(gold, 'gap')), unnest(_further(control, 'control_gap')), in_blocks
 FROM estimates ORDER BY run, bin;

@@ -25,8 +25,7 @@ estimates AS (
     FROM clusters GROUP BY run, subset, metric, in_blocks
 )
 SELECT run, subset, metric, tokens, unnest(_main(gold, 'gap')), se_token,
-    unnest(_further(control, 'control_gap')),
-    _verdict(
+    unnest(_further(control, 'control_gap')), _verdict(
         gold, 'heavier-tailed than the text', 'overconfident on average',
         CASE WHEN gold.se IS NULL THEN 'no interval' ELSE 'no detectable gap' END
     ) AS verdict,

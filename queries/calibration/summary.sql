@@ -23,8 +23,6 @@ estimates AS (
     FROM clusters GROUP BY run, subset, in_blocks
 )
 SELECT run, subset, tokens, documents, unnest(_main(nats, 'loss')),
-    unnest(_further(_exp(nats), 'perplexity')),
-    unnest(_further(bits, 'bits_per_byte')),
-    unnest(_further(hit, 'accuracy')),
-    unnest(_further(h, 'entropy')), in_blocks
+    unnest(_further(_exp(nats), 'perplexity')), unnest(_further(bits, 'bits_per_byte')),
+    unnest(_further(hit, 'accuracy')), unnest(_further(h, 'entropy')), in_blocks
 FROM estimates ORDER BY run, subset;

@@ -36,7 +36,6 @@ estimates AS (
         _interval(a.fit.value, CASE WHEN NOT extrapolated THEN a.fit.se END, a.fit.df) AS gold
     FROM fits a JOIN fits b USING (run) WHERE b.is_control AND NOT a.is_control
 )
-SELECT run, tokens, unnest(_main(gold, 'temperature')),
-    1 / gold.value AS inverse_temperature,
+SELECT run, tokens, unnest(_main(gold, 'temperature')), 1 / gold.value AS inverse_temperature,
     unnest(_further(control, 'control_temperature')), extrapolated, in_blocks
 FROM estimates ORDER BY run;

@@ -22,8 +22,7 @@ ceilings AS (
     FROM (SELECT run, ln(support_size) + min_logprob AS room FROM _tokens WHERE _selected(run, runs))
     GROUP BY run
 )
-SELECT run, tokens, unnest(_main(fit, 'mixing')),
-    unnest(_further(control, 'control_mixing')),
+SELECT run, tokens, unnest(_main(fit, 'mixing')), unnest(_further(control, 'control_mixing')),
     ceiling_min, ceiling_median, _mixing_verdict(fit.ci_low, fit.ci_high, ceiling_min) AS verdict,
     in_blocks
 FROM estimates JOIN ceilings USING (run) ORDER BY run;

@@ -17,7 +17,6 @@ estimates AS (
     FROM clusters GROUP BY run, doc
 ),
 openings AS (SELECT run, doc, left(text, 24) AS opening FROM _documents WHERE _selected(run, runs))
-SELECT run, doc, tokens, unnest(_main(seen, 'gap')),
-    unnest(_further(control, 'control_gap')),
+SELECT run, doc, tokens, unnest(_main(seen, 'gap')), unnest(_further(control, 'control_gap')),
     unnest(_further(nats, 'loss')), opening
 FROM estimates LEFT JOIN openings USING (run, doc) ORDER BY run, doc;

@@ -20,9 +20,7 @@ estimates AS (
         _ratio(forward - backward, tv) AS paired, _ratio(kept, n) AS ordered
     FROM clusters GROUP BY run, oracle_run
 )
-SELECT run, oracle_run, tokens,
-    unnest(_further(down, 'crossover')),
-    unnest(_further(up, 'crossover_reverse')),
-    unnest(_main(paired, 'diff')),
+SELECT run, oracle_run, tokens, unnest(_further(down, 'crossover')),
+    unnest(_further(up, 'crossover_reverse')), unnest(_main(paired, 'diff')),
     unnest(_further(ordered, 'order_kept')), in_blocks, warning
 FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run;

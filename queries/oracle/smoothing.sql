@@ -32,9 +32,7 @@ ceilings AS (
     FROM (SELECT *, ln(support_size) + min_logprob AS room FROM _pairs WHERE _selected(run, runs))
     GROUP BY run, oracle_run
 )
-SELECT run, oracle_run, tokens,
-    unnest(_further(size, 'scale')),
-    unnest(_further(angle, 'cosine')),
+SELECT run, oracle_run, tokens, unnest(_further(size, 'scale')), unnest(_further(angle, 'cosine')),
     unnest(_main(fit, 'mixing')), ceiling_min, ceiling_median, in_blocks, warning
 FROM estimates JOIN ceilings USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 ORDER BY run, oracle_run;

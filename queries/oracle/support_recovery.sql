@@ -28,8 +28,7 @@ thresholds AS (
     FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
 )
 SELECT run, oracle_run, tokens, support_floor, threshold_median, threshold_max,
-    unnest(_main(cost, 'lost_mass')),
-    unnest(_further(removed, 'cut_mass')),
+    unnest(_main(cost, 'lost_mass')), unnest(_further(removed, 'cut_mass')),
     unnest(_further(stray, 'outside_mass')),
     unmixing_median, unnest(_further(beyond, 'impossible_share')), in_blocks, warning
 FROM estimates JOIN thresholds USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
