@@ -14,15 +14,17 @@ import torch
 def tailwh(model, **options):
     from tailwh.ingest.allocator import tune_memory
     from tailwh.ingest.request import Request
+    from tailwh.ingesting import ingest
+    from tailwh.output.progress import ProgressBar
     from tailwh.service import Service
 
     tune_memory()  # as the command line does
 
     def score(texts):
         with tempfile.TemporaryDirectory() as folder:
-            service = Service(folder)
+            service = Service(folder, print)
             request = Request([model], texts, device="cpu", **options)
-            seconds = service.ingest(request, progress=False).scoring_seconds
+            seconds = ingest(service, request, ProgressBar(visible=False)).scoring_seconds
             total = "SELECT sum(gold_logprob) FROM tokens GROUP BY run ORDER BY run LIMIT 1"
             return service.sql(total, lambda statement: statement.cursor().fetchone()[0]), seconds
 
@@ -30,23 +32,22 @@ def tailwh(model, **options):
 
 
 def host_only(model):
-    """tailwh with random records in the scorer's place: the most that one host can feed a GPU."""
+    """tailwh with random scores in the scorer's place: the most that one host can feed a GPU."""
     import numpy as np
 
-    from tailwh.ingest import job
     from tailwh.ingest.kernels.layout import TOKEN_LAYOUT
     from tailwh.ingest.model import devices
-    from tailwh.ingest.score.scorer import Scores
+    from tailwh.ingest.score import engines
+    from tailwh.ingest.stages import Scores
 
     noise = np.random.default_rng(0).random((2**18, TOKEN_LAYOUT.width), np.float32)
     noise[:, TOKEN_LAYOUT.index["gold_logprob"]] *= -1
 
-    def engine(jobs):
-        for block, task in jobs:
-            (output,), rows = task.wanted, np.arange(block.start, block.end)
-            yield (block, task), Scores({output: [rows]}, {output: [noise[: len(rows)]]}, "", 1, [])
+    def answer(task):
+        rows = np.arange(task.windows[0].row, task.windows[-1].row + len(task.windows[-1].scored))
+        return Scores("", 1, {measure: [(rows, noise[: len(rows)])] for measure in task.wanted})
 
-    job.Job._start_engine = lambda *_: engine
+    engines.start_engine = lambda *_: lambda tasks: map(answer, tasks)
     devices.choose_block_rows = lambda *_: 2**17
     score = tailwh(model)
     return lambda texts: (None, score(texts)[1])

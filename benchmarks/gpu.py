@@ -13,7 +13,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from tailwh.ingest.corpus import open_corpus
+from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.job import Job
 from tailwh.ingest.kernels import reference
 from tailwh.ingest.kernels.choice import choose_reducer
@@ -73,7 +73,7 @@ def ingest(device, dtype, tokens):
     ids = np.random.default_rng(0).integers(WIDTH - 1, size=(tokens // 2000, 2000))
     request = Request([model], [" ".join(words[row]) for row in ids], tokenizer=tokenizer)
     with tempfile.TemporaryDirectory() as folder:
-        corpus = open_corpus(request.corpus, request.read, print)
+        corpus = open_corpus(request.corpus, request, print)
         outcome = Job(LocalStore(folder), request, corpus, Notices()).run()
     print(f"gpt-neo-125m, {dtype}: {outcome.rows_scored / outcome.scoring_seconds:,.0f} tokens/s")
 

@@ -18,11 +18,10 @@ import torch
 
 from tailwh.ingest.kernels.cpu.reducer import CPU
 from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT
-from tailwh.ingest.write.tables import computed_columns
 from tailwh.service import Service
 from tailwh.warehouse.sql import analyses
 from tailwh.warehouse.sql.session import Session
-from tailwh.warehouse.storage.outputs import Entry, Inventory, initialise
+from tailwh.warehouse.storage.outputs import Inventory, Output, initialise
 from tailwh.warehouse.storage.parts import commit_part, to_table
 
 DOCUMENT = 1000
@@ -39,21 +38,21 @@ def pools():
     text |= {"word": text["token"], "top1_token": text["token"]}
     uniform = torch.rand(POOL, dtype=torch.float64)
     model, oracle = (
-        computed_columns(TOKEN_LAYOUT, CPU.tokens(x, gold, uniform).numpy()) | text for x in (p, q)
+        TOKEN_LAYOUT.to_columns(CPU.tokens(x, gold, uniform).numpy()) | text for x in (p, q)
     )
-    pairs = computed_columns(PAIR_LAYOUT, CPU.pairs(p, q, gold, 500, 1e-7).numpy())
+    pairs = PAIR_LAYOUT.to_columns(CPU.pairs(p, q, gold, 500, 1e-7).numpy())
     return [pa.table(columns) for columns in (model, oracle, pairs)]
 
 
-def build(service, rows, part_rows, entries=3):
+def build(service, rows, part_rows, outputs=3):
     if Inventory(service.store).runs:
         return
     initialise(service.store)
     names = [{"run": "model"}, {"run": "oracle"}, {"run": "model", "oracle_run": "oracle"}]
     shared = {"format": 1, "id": "0", "tokenizer_id": "t", "corpus_id": "c", "support_floor": 1e-7}
-    for name, pool in zip(names[:entries], pools(), strict=False):
-        entry, rng = Entry(service.store, shared | name).claim(), np.random.default_rng(0)
-        kind = "pairs" if entry.oracle_run else "tokens"
+    for name, pool in zip(names[:outputs], pools(), strict=False):
+        output, rng = Output(service.store, shared | name).claim(), np.random.default_rng(0)
+        kind = "pairs" if output.oracle_run else "tokens"
         for start in range(0, rows, part_rows):
             doc, pos = np.divmod(np.arange(start, start + part_rows), DOCUMENT)
             drawn = pool.take(rng.integers(POOL, size=part_rows))
@@ -72,8 +71,8 @@ def build(service, rows, part_rows, entries=3):
                 )
             record = {"start": start, "end": start + part_rows, "devices": [], "batch_tokens": 1}
             record |= {"documents": len(docs), "scored_documents": len(docs)}
-            commit_part(service.store, entry.folder, tables, record)
-        entry.ledger.set_corpus_rows(rows)
+            commit_part(service.store, output.folder, tables, record)
+        output.ledger.set_corpus_rows(rows)
 
 
 def seconds(service, sql, repeats=1, runs=None):
@@ -92,7 +91,7 @@ def seconds(service, sql, repeats=1, runs=None):
 
 
 def scale(folder, names):
-    services = [Service(folder / name) for name in ("10m", "100m")]
+    services = [Service(folder / name, print) for name in ("10m", "100m")]
     for service, rows in zip(services, (5_000_000, 50_000_000), strict=True):
         build(service, rows, 1_000_000)
     print(f"{'seconds':26}{'10M':>7}{'100M':>7}{'ratio':>7}")
@@ -106,9 +105,9 @@ def scale(folder, names):
 
 def parts(folder, _):
     shutil.rmtree(folder / "parts", ignore_errors=True)
-    compact, scattered = Service(folder / "10m"), Service(folder / "parts")
+    compact, scattered = Service(folder / "10m", print), Service(folder / "parts", print)
     build(compact, 5_000_000, 1_000_000)
-    build(scattered, 10_000_000, 1000, entries=1)
+    build(scattered, 10_000_000, 1000, outputs=1)
     sql = "FROM binned_gold_vs_expected()"
     print(f"10M rows in 10 parts: {seconds(compact, sql, 3):.2f} s")
     print(f"10M rows in 10,000 parts: {seconds(scattered, sql, 2):.2f} s")

@@ -7,12 +7,11 @@ from importlib.metadata import version
 from typing import Any
 
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.model.checkpoint import Checkpoint
+from tailwh.ingest.members import Member
 from tailwh.ingest.request import Request
-from tailwh.ingest.score.batches import Output
-from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.stages import Measure
 from tailwh.warehouse.errors import Notify, TailwhError
-from tailwh.warehouse.storage.outputs import Entry, Inventory
+from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.store import Store, digest
 from tailwh.warehouse.version import FORMAT, VERSION
 
@@ -30,24 +29,23 @@ _IDENTITY = {
 }
 
 
-def describe_run(
-    checkpoint: Checkpoint, corpus: Corpus, windowing: Windowing, seed: int
-) -> dict[str, Any]:
+def describe_run(member: Member, corpus: Corpus, seed: int) -> dict[str, Any]:
+    checkpoint, tokenizer, windowing = member
     libraries = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
     manifest = {
         "format": FORMAT,
         "model": checkpoint.label,
         "model_source": checkpoint.files.source if checkpoint.files else None,
         "model_revision": checkpoint.version,
-        "tokenizer_id": checkpoint.tokenizer.id,
+        "tokenizer_id": tokenizer.id,
         "vocab_size": checkpoint.vocab_size,
         "corpus": corpus.source.label,
         "corpus_id": corpus.id,
         "corpus_options": corpus.settings,
         "context": windowing.context,
         "stride": windowing.stride,
-        "start_token_id": checkpoint.tokenizer.start_id if windowing.start_token else None,
-        "start_every_window": windowing.start_every_window,
+        "start_token_id": next(iter(windowing.prefix), None),
+        "start_every_window": windowing.prefix_every_window,
         "dtype": checkpoint.dtype,
         "seed": seed,
         "versions": {"tailwh": VERSION, "python": platform.python_version(), **libraries},
@@ -56,35 +54,35 @@ def describe_run(
     return {**manifest, "id": digest({key: manifest[key] for key in _IDENTITY})[:16]}
 
 
-def _differences(manifest: dict[str, Any], other: Entry) -> str:
+def _differences(manifest: dict[str, Any], other: Output) -> str:
     names = (name for key, name in _IDENTITY.items() if manifest[key] != other.manifest.get(key))
     return ", ".join(dict.fromkeys(names))
 
 
-def _claim_named(store: Store, manifest: dict[str, Any], name: str) -> Entry:
-    entry = Entry(store, {"run": name, **manifest}).claim()
-    if entry.manifest["id"] != manifest["id"]:
+def _claim_named(store: Store, manifest: dict[str, Any], name: str) -> Output:
+    output = Output(store, {"run": name, **manifest}).claim()
+    if output.manifest["id"] != manifest["id"]:
         raise TailwhError(
-            f"The run {name!r} exists, and differs in: {_differences(manifest, entry)}.\n"
+            f"The run {name!r} exists, and differs in: {_differences(manifest, output)}.\n"
             "Choose another --name, or remove it with tailwh rm."
         )
-    return entry
+    return output
 
 
-def _find_or_claim(store: Store, manifest: dict[str, Any], name: str, notify: Notify) -> Entry:
+def _find_or_claim(store: Store, manifest: dict[str, Any], name: str, notify: Notify) -> Output:
     """The run with these settings, whatever its name; else a new one under a free name."""
     same = [run for run in Inventory(store).runs.values() if run.manifest["id"] == manifest["id"]]
     if same:
         return max(same, key=lambda run: (run.run == name, run.ledger.rows))
-    entry = Entry(store, {"run": name, **manifest}).claim()
-    if entry.manifest["id"] == manifest["id"]:
-        return entry
+    output = Output(store, {"run": name, **manifest}).claim()
+    if output.manifest["id"] == manifest["id"]:
+        return output
     suffixed = f"{name}-{manifest['id'][:6]}"
-    notify(f"{name} differs in: {_differences(manifest, entry)}. This run is {suffixed}.")
+    notify(f"{name} differs in: {_differences(manifest, output)}. This run is {suffixed}.")
     return _claim_named(store, manifest, suffixed)
 
 
-def _claim_pair(run: Entry, oracle: Entry, support_floor: float) -> Entry:
+def _claim_pair(run: Output, oracle: Output, support_floor: float) -> Output:
     manifest = {
         "format": FORMAT,
         "run": run.run,
@@ -92,24 +90,20 @@ def _claim_pair(run: Entry, oracle: Entry, support_floor: float) -> Entry:
         "support_floor": support_floor,
         "id": digest([run.manifest["id"], oracle.manifest["id"], support_floor])[:16],
     }
-    entry = Entry(run.store, manifest).claim()
-    if entry.manifest["id"] != manifest["id"]:
+    output = Output(run.store, manifest).claim()
+    if output.manifest["id"] != manifest["id"]:
         raise TailwhError(
-            f"{entry.label} is stored with --support-floor {entry.manifest['support_floor']:g}.\n"
+            f"{output.label} is stored with --support-floor {output.manifest['support_floor']:g}.\n"
             "Use that value, or give the model a new run with --name."
         )
-    return entry
+    return output
 
 
 def claim_all(
-    store: Store,
-    request: Request,
-    models: list[Checkpoint],
-    described: list[dict[str, Any]],
-    corpus: Corpus,
-    notify: Notify,
-) -> Iterator[tuple[Output, Entry]]:
+    store: Store, request: Request, members: list[Member], corpus: Corpus, notify: Notify
+) -> Iterator[tuple[Measure, Output]]:
     """Each model's run, then the oracle's, which is the last model, then their pairs."""
+    described = [describe_run(member, corpus, request.seed) for member in members]
     # A model named twice counts once, and as the oracle if it is that too.
     distinct = sorted({manifest["id"]: index for index, manifest in enumerate(described)}.values())
     oracle = None if request.oracle is None else distinct[-1]
@@ -118,7 +112,7 @@ def claim_all(
     corpus_stem = "".join(filter(str.isprintable, corpus.source.stem))
     runs, stems = {}, set()
     for index in distinct:
-        model, manifest = models[index], described[index]
+        model, manifest = members[index].checkpoint, described[index]
         stem = model.stem + ("" if model.dtype == "float32" else f"-{model.dtype}")
         if request.name is None or index == oracle:
             name = f"{request.name}-{stem}" if request.name else f"{stem}-{corpus_stem}"
@@ -129,8 +123,8 @@ def claim_all(
             suffix = f"-{manifest['id'][:6]}" if stem in stems else ""
             runs[index] = _claim_named(store, manifest, f"{request.name}-{stem}{suffix}")
         stems.add(stem)
-        yield Output(index), runs[index]
+        yield Measure("tokens", (index,)), runs[index]
     if oracle is not None:
         for index in distinct[:-1]:
             pair = _claim_pair(runs[index], runs[oracle], request.support_floor)
-            yield Output(index, oracle), pair
+            yield Measure("pairs", (index, oracle)), pair

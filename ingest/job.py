@@ -1,87 +1,63 @@
-"""One ingest, from the request to committed runs."""
+"""One ingest, from the request to committed outputs."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import filelock
 
-from tailwh.ingest import identity as manifests
+from tailwh.ingest import identity
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.model import checkpoint as checkpoints
+from tailwh.ingest.members import Member, open_members
 from tailwh.ingest.model import devices
-from tailwh.ingest.model.checkpoint import Checkpoint
-from tailwh.ingest.pipeline import Engine, Pipeline
-from tailwh.ingest.request import Observer, Request
-from tailwh.ingest.score.batches import Output
-from tailwh.ingest.score.scorer import Setup, open_scorer
+from tailwh.ingest.model.checkpoint import quiet_libraries
+from tailwh.ingest.pipeline import Pipeline
+from tailwh.ingest.request import Request
+from tailwh.ingest.score import engines
+from tailwh.ingest.score.scorer import Seat, Setup
+from tailwh.ingest.stages import Measure, Observer
 from tailwh.ingest.text.planner import Planner
-from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.write.writer import Writer
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.storage.outputs import Entry, Inventory, initialise
+from tailwh.warehouse.storage.outputs import Inventory, Output, initialise
 from tailwh.warehouse.storage.store import Store
-
-_DEFAULT_CONTEXT = 2048
 
 
 @dataclass
 class Outcome:
-    entries: list[Entry] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     rows_scored: int = 0
     scoring_seconds: float = 0.0  # loading excluded
-
-
-def _require_one_tokenizer(models: list[Checkpoint]) -> None:
-    *compared, oracle = models
-    for model in compared:
-        ours, theirs = model.tokenizer, oracle.tokenizer
-        if len({(t.id, t.adds_bos, t.start_id is None) for t in (ours, theirs)}) > 1:
-            raise TailwhError(
-                f"{model.label} and the oracle {oracle.label} have different tokenizers, so their "
-                "distributions cannot be compared.\n"
-                "Ingest both without --oracle, then run: tailwh query compare_models"
-            )
 
 
 class Job:
     def __init__(self, store: Store, request: Request, corpus: Corpus, observer: Observer) -> None:
         self._store, self._request, self._corpus, self._observer = store, request, corpus, observer
         self._stack = ExitStack()
-        self._pool: Any = None
+        self._pool: engines.Pool | None = None
         self._outcome = Outcome()
 
     def run(self) -> Outcome:
-        with checkpoints.quiet_libraries(), self._stack:
-            request = self._request
+        request, notify = self._request, self._observer.notice
+        with quiet_libraries(), self._stack:
             self._device = self._choose_device()
-            models = [self._open(model, request.dtype) for model in request.models]
-            if request.oracle is not None:
-                models.append(self._open(request.oracle, request.oracle_dtype))
-                _require_one_tokenizer(models)
-            self._context = self._choose_context(models)
-            windowings = [self._windowing(model) for model in models]
-            described = [
-                manifests.describe_run(model, self._corpus, windowing, request.seed)
-                for model, windowing in zip(models, windowings, strict=True)
-            ]
+            members = open_members(request, self._device, self._observer)
             initialise(self._store)
-            known = {entry.key for entry in Inventory(self._store).entries}
-            claims = manifests.claim_all(
-                self._store, request, models, described, self._corpus, self._observer.notice
-            )
+            known = {output.key for output in Inventory(self._store).outputs}
             try:
-                entries = {}
-                for output, entry in claims:
-                    entries[output] = entry
-                    self._outcome.entries.append(entry)
-                self._lock(entries)
+                outputs = {}
+                claims = identity.claim_all(self._store, request, members, self._corpus, notify)
+                for measure, output in claims:
+                    outputs[measure] = output
+                    self._outcome.outputs.append(output)
+                self._lock(self._outcome.outputs)
                 if request.oracle is not None:
-                    self._fill(entries, models, windowings[-1])
+                    self._fill(outputs, members)
                 else:  # one model at a time needs the least memory
-                    for output, entry in entries.items():
-                        self._fill({output: entry}, models, windowings[output.model])
+                    for models in dict.fromkeys(measure.models for measure in outputs):
+                        self._fill(
+                            {m: o for m, o in outputs.items() if m.models == models}, members
+                        )
             except TailwhError:
                 self._drop_empty(known)
                 raise
@@ -89,114 +65,73 @@ class Job:
 
     def _choose_device(self) -> str:
         request = self._request
+        in_memory = [model for model in request.models if hasattr(model, "device")]
         if not (request.workers or request.ray):
-            in_memory = [model for model in request.models if hasattr(model, "device")]
             if in_memory and request.device is None:
                 return str(in_memory[0].device)
             return devices.choose_device(request.device)
-        if any(hasattr(model, "device") for model in (*request.models, request.oracle)):
+        if in_memory or hasattr(request.oracle, "device"):
             raise TailwhError("Workers load models by name. Save the model and pass its folder.")
-        from tailwh.ingest.score.ray_pool import RayPool
+        self._observer.stage("Starting workers")
+        device = request.device and str(request.device)
+        self._pool = engines.open_pool(request.ray, request.workers, device, self._stack)
+        return self._pool.device
 
-        self._observer.stage("Starting Ray")
-        self._pool = self._stack.enter_context(RayPool(request, self._observer.notice))
-        return str(self._pool.device)
-
-    def _open(self, model: Any, dtype: str | None) -> Checkpoint:
-        if not isinstance(model, str | os.PathLike):
-            return checkpoints.from_memory(model, self._request.tokenizer, dtype)
-        self._observer.stage(f"Reading {model}")
-        opened = checkpoints.from_name(
-            os.fspath(model), dtype, self._device, self._request.trust_remote_code
-        )
-        if dtype is None and opened.dtype != "float32":
-            self._observer.notice(f"{model} does not fit in float32, so it runs in {opened.dtype}.")
-        return opened
-
-    def _choose_context(self, models: list[Checkpoint]) -> int:
-        asked = self._request.context
-        limits = [model.context_limit or asked or _DEFAULT_CONTEXT for model in models]
-        shortest = models[limits.index(min(limits))]
-        if asked and asked > min(limits):
-            raise TailwhError(f"{shortest.label} takes a --context of at most {min(limits)}.")
-        if not asked and min(limits) < min(max(limits), _DEFAULT_CONTEXT):
-            self._observer.notice(f"All models use {shortest.label}'s context, {min(limits)}.")
-        return asked or min(*limits, _DEFAULT_CONTEXT)
-
-    def _windowing(self, model: Checkpoint) -> Windowing:
-        request, context = self._request, self._context
-        if request.stride and request.stride > context:
-            raise TailwhError(f"--stride cannot exceed the context, {context}.")
-        start_token = request.bos and model.tokenizer.start_id is not None
-        if request.bos and not start_token:
-            self._observer.notice(
-                f"{model.label} has no BOS or EOS token, so a document's first token gets no row."
-            )
-        every_window = start_token and model.tokenizer.adds_bos
-        if every_window and context == 1:
-            raise TailwhError(
-                f"{model.label} starts every window with BOS: --context must be 2 or more."
-            )
-        stride = min(request.stride or context, context - every_window)
-        return Windowing(context, stride, start_token, every_window)
-
-    def _lock(self, entries: dict[Output, Entry]) -> None:
+    def _lock(self, outputs: list[Output]) -> None:
         """Only to save work: overlapping commits are harmless. Sorted, so that none deadlock."""
-        for entry in sorted(entries.values(), key=lambda entry: entry.folder):
-            lock = self._store.lock(f"{entry.folder} {self._request.shard}")
+        for output in sorted(outputs, key=lambda output: output.folder):
+            lock = self._store.lock(f"{output.folder} {self._request.shard}")
             try:
                 lock.acquire(timeout=0)
             except filelock.Timeout:
-                self._observer.notice(f"Another process is filling {entry.label}. Waiting for it.")
+                self._observer.notice(f"Another process is filling {output.label}. Waiting for it.")
                 lock.acquire()
             self._stack.callback(lock.release)
 
-    def _fill(
-        self, entries: dict[Output, Entry], models: list[Checkpoint], windowing: Windowing
-    ) -> None:
-        request = self._request
-        members = {index for output in entries for index in output if index is not None}
-        block_rows = devices.choose_block_rows(
-            self._device,
-            sum(models[index].parameters for index in members),
-            windowing.context / windowing.stride,
-        )
-        unfinished = {}
-        for output, stale in entries.items():
+    def _unfinished(self, outputs: dict[Measure, Output]) -> dict[Measure, Output]:
+        unfinished, limit = {}, self._request.max_tokens
+        for measure, stale in outputs.items():
             stale.claim()  # again: the process that held the lock may have dropped it as empty
-            entry = stale.reloaded()
-            ledger = entry.ledger
-            if not (ledger.complete and ledger.holds(request.max_tokens)):
-                ledger.set_limit(ledger.raised_limit(request.max_tokens))
+            output = stale.reloaded()
+            ledger = output.ledger
+            if not (ledger.complete and ledger.holds(limit)):
+                ledger.set_limit(ledger.raised_limit(limit))
             if not ledger.complete:
-                unfinished[output] = entry
+                unfinished[measure] = output
+        return unfinished
+
+    def _fill(self, outputs: dict[Measure, Output], members: list[Member]) -> None:
+        request = self._request
+        present = [members[index] for index in sorted({i for m in outputs for i in m.models})]
+        _, tokenizer, windowing = present[0]
+        parameters = sum(member.checkpoint.parameters for member in present)
+        overlap = windowing.context / windowing.stride
+        block_rows = devices.choose_block_rows(self._device, parameters, overlap)
+        planner = Planner(self._corpus, tokenizer, windowing, block_rows)
+
+        unfinished, writers = self._unfinished(outputs), {}
+        for measure, output in unfinished.items():
+            model, tokenizer, _ = members[measure.models[0]]
+            label = output.label if output.oracle_run else model.label
+            writers[measure] = Writer(output, label, model.dtype, tokenizer.texts)
         setup = Setup(
-            models,
-            list(unfinished),
-            self._device,
-            windowing.context,
-            request.seed,
-            request.support_floor,
-            request.batch_tokens,
+            seats=[Seat(m.checkpoint, m.windowing.prefix, m.tokenizer.size) for m in members],
+            measures=list(unfinished),
+            device=self._device,
+            context=windowing.context,
+            seed=request.seed,
+            support_floor=request.support_floor,
+            batch_tokens=request.batch_tokens,
         )
-        planner = Planner(self._corpus, models[min(members)].tokenizer, windowing, block_rows)
-        pipeline = Pipeline(unfinished, models, planner, request, self._observer)
-        pipeline.run(partial(self._start_engine, setup))
+        pipeline = Pipeline(unfinished, writers, planner, request.shard, self._observer)
+        pipeline.run(partial(engines.start_engine, setup, self._pool, self._observer))
         self._outcome.rows_scored += pipeline.rows_scored
         self._outcome.scoring_seconds += pipeline.seconds
 
-    def _start_engine(self, setup: Setup, stack: ExitStack) -> Engine:
-        self._observer.stage("Loading weights")
-        if self._pool:
-            engine: Engine = stack.enter_context(self._pool.engine(setup))
-            return engine
-        scorer = stack.enter_context(open_scorer(setup, self._observer.notice))
-        return lambda jobs: ((job, scorer.score(job[1])) for job in jobs)
-
     def _drop_empty(self, known: set[str]) -> None:
         """A refused ingest leaves no empty run behind, unless other shards may be filling it."""
-        for entry in reversed(self._outcome.entries):
-            if entry.key not in known and self._request.shard[1] == 1:
-                ledger = entry.reloaded().ledger
+        for output in reversed(self._outcome.outputs):
+            if output.key not in known and self._request.shard[1] == 1:
+                ledger = output.reloaded().ledger
                 if not ledger.commits:
-                    self._store.delete([entry.key, *ledger.listing])
+                    self._store.delete([output.key, *ledger.listing])

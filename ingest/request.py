@@ -1,64 +1,76 @@
 """What an ingest is asked to do, checked before anything heavy is imported."""
 
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+import re
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
-from tailwh.ingest.corpus import CorpusLike
-from tailwh.ingest.corpus.documents import ReadOptions
-from tailwh.warehouse.errors import TailwhError, unknown
+from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.model.options import ModelOptions
+from tailwh.ingest.options import Option, count, must
+from tailwh.ingest.text.options import TextOptions
+from tailwh.warehouse.errors import TailwhError
 
-DTYPES = ("float32", "bfloat16", "float16")
+_MODELS = "A short name, Hub id or folder; @REVISION may follow. Repeatable."
+_CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, demo, wikitext or pile-test."
+_NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
+_SEED = must("from 0 to 2^63 - 1", lambda seed: 0 <= seed < 2**63)
+_PROBABILITY = must("between 0 and 1", lambda value: 0 < value < 1)
 
 
-class Observer(Protocol):
-    def notice(self, message: str) -> None: ...
+def _parse_shard(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
+        raise TailwhError(f"--shard takes I/N, such as 0/4, not {text!r}.")
+    return int(match[1]), int(match[2])
 
-    def stage(self, description: str) -> None: ...
 
-    def progress(self, label: str, done: int, total: int | None) -> None: ...
+def _check_shard(_: str, shard: tuple[int, int]) -> None:
+    if not 0 <= shard[0] < shard[1]:
+        raise TailwhError("--shard I/N needs 0 <= I < N: the first of four is 0/4.")
 
 
 @dataclass(frozen=True)
-class Request:
-    models: list[Any]
-    corpus: CorpusLike
-    read: ReadOptions = field(default_factory=ReadOptions)
-    tokenizer: Any = None
-    oracle: Any = None
-    name: str | None = None
-    max_tokens: int | None = None
-    context: int | None = None
-    stride: int | None = None
-    bos: bool = True
-    device: str | None = None
-    dtype: str | None = None
-    oracle_dtype: str | None = None
-    support_floor: float = 1e-7
-    batch_tokens: int | None = None
-    seed: int = 0
-    trust_remote_code: bool = False
-    workers: int | None = None
-    ray: str | None = None
-    shard: tuple[int, int] = (0, 1)
+class Request(TextOptions, ReadOptions, ModelOptions):
+    model: Annotated[Any, Option("Models", "M", _MODELS, typed_as=list[str])]
+    corpus: Annotated[CorpusLike, Option("Corpus", "C", _CORPORA, typed_as=str)] = "demo"
+    _: KW_ONLY
+    oracle: Annotated[
+        Any, Option("Models", "M", "A better model to compare with, token by token.", typed_as=str)
+    ] = None
+    support_floor: Annotated[
+        float,
+        Option("Models", "P", "The oracle's probability that counts as impossible.", _PROBABILITY),
+    ] = 1e-7
+    max_tokens: Annotated[
+        int | None,
+        Option("Corpus", "N", "Only the first N rows. Raise it later to extend a run.", count),
+    ] = None
+    batch_tokens: Annotated[
+        int | None,
+        Option("Hardware", "N", "Tokens per forward pass. Default: by free memory.", count),
+    ] = None
+    workers: Annotated[
+        int | None, Option("Hardware", "N", "Worker processes, one per GPU.", count)
+    ] = None
+    ray: Annotated[str | None, Option("Hardware", "ADDRESS", "Join this Ray cluster.")] = None
+    shard: Annotated[
+        tuple[int, int],
+        Option(
+            "Hardware", "I/N", "Do share I of N, from 0.", _check_shard, str, _parse_shard, "0/1"
+        ),
+    ] = (0, 1)
+    name: Annotated[
+        str | None, Option(None, "RUN", "The run's name; a prefix with several models.", _NAME)
+    ] = None
+    seed: Annotated[int, Option(None, "N", "The seed of the sampled control.", _SEED)] = 0
+    progress: bool = True
+
+    @property
+    def models(self) -> list[Any]:
+        return list(self.model) if isinstance(self.model, list | tuple) else [self.model]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.models:
             raise TailwhError("Name at least one model with --model.")
-        for name in ("max_tokens", "context", "stride", "batch_tokens", "workers"):
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or not 1 <= value < 2**62):
-                flag = name.replace("_", "-")
-                raise TailwhError(f"--{flag} must be a whole number from 1 up, not {value}.")
-        for dtype in (self.dtype, self.oracle_dtype):
-            if dtype is not None and dtype not in DTYPES:
-                raise unknown("dtype", dtype, DTYPES)
         if self.oracle_dtype and self.oracle is None:
             raise TailwhError("--oracle-dtype needs --oracle.")
-        if not 0 <= self.seed < 2**63:
-            raise TailwhError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}.")
-        if not 0 < self.support_floor < 1:
-            raise TailwhError(f"--support-floor must be between 0 and 1, not {self.support_floor}.")
-        if not 0 <= self.shard[0] < self.shard[1]:
-            raise TailwhError("--shard I/N needs 0 <= I < N: the first of four is 0/4.")
-        if self.name is not None and not (self.name.strip() and self.name.isprintable()):
-            raise TailwhError(f"--name {self.name!r} must be printable text that is not blank.")

@@ -3,29 +3,23 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 
-from tailwh.output.terminal import notice
-from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.warehouse.errors import Notify, TailwhError, first_line, unknown
 from tailwh.warehouse.sql import analyses, catalog
 from tailwh.warehouse.sql.analyses import Analysis
 from tailwh.warehouse.sql.session import Library, Session, Statement
 from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
 from tailwh.warehouse.storage import upkeep
-from tailwh.warehouse.storage.outputs import Entry, Inventory, remove_run
-from tailwh.warehouse.storage.store import open_store
-
-if TYPE_CHECKING:
-    from tailwh.ingest.job import Outcome
-    from tailwh.ingest.request import Request
+from tailwh.warehouse.storage.location import open_store
+from tailwh.warehouse.storage.outputs import Inventory, Output, remove_run
 
 Result = TypeVar("Result")
 Fetch = Callable[[Statement], Result]
 
 DEFAULT_WAREHOUSE = "tailwh-warehouse"
-_SMALL_PARTS_TO_COMPACT = 64
 _FILE_ANALYSIS = "your_query"
 
 
@@ -52,13 +46,14 @@ def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
 
 
 class Service:
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, notify: Notify) -> None:
         location = path or os.environ.get("TAILWH_WAREHOUSE") or DEFAULT_WAREHOUSE
         self.store = open_store(os.fspath(location))
+        self.notify = notify
 
     def refresh_catalog(self, inventory: Inventory | None = None) -> bool:
         if stale := catalog.refresh(inventory or Inventory(self.store)):
-            notice(stale)
+            self.notify(stale)
         return not stale
 
     def session(self, runs: list[str] | None = None, *, allow_empty: bool = False) -> Session:
@@ -72,7 +67,7 @@ class Service:
             self.refresh_catalog(inventory)
         session = Session(inventory, runs)
         for warning in session.warnings():
-            notice(warning)
+            self.notify(warning)
         return session
 
     def analysis(self, name: str, library: Library | None = None) -> Analysis:
@@ -104,7 +99,7 @@ class Service:
                 if later.parts == session.parts:
                     raise
                 for warning in later.warnings():
-                    notice(warning)
+                    self.notify(warning)
                 return attempt(later)
         except duckdb.Error as error:
             if self.store.root in str(error) and ".parquet" in str(error):
@@ -121,7 +116,7 @@ class Service:
         analysis = self.analysis(name)
         call = analysis.call(runs, parameters)
         session = self.session(runs)
-        if analysis.header.get("Needs") == "an oracle" and not session.pairs:
+        if "pairs" in analysis.required_views and not any(o.oracle_run for o in session.outputs):
             raise TailwhError(
                 f"{name} needs a run with an oracle.\n"
                 "Make one with: tailwh ingest --model M --oracle BETTER"
@@ -133,39 +128,15 @@ class Service:
             raise TailwhError('There is no SQL to run. Try: tailwh sql "FROM tokens LIMIT 5"')
         return self.execute(self.session(), text, fetch)
 
-    def ingest(self, request: "Request", *, progress: bool) -> "Outcome":
-        from tailwh.ingest.corpus import open_corpus
-        from tailwh.ingest.model.files import find_model
-        from tailwh.output.progress import ProgressBar
-
-        Inventory(self.store)  # refuses a newer format before any work
-        with ProgressBar(visible=progress) as bar:
-            bar.stage("Reading the corpus")
-            corpus = open_corpus(request.corpus, request.read, bar.notice)
-            for model in (*request.models, request.oracle):
-                if isinstance(model, str):  # a typo should not wait for torch
-                    find_model(model)
-            bar.stage("Starting")
-            from tailwh.ingest.job import Job
-
-            try:
-                outcome = Job(self.store, request, corpus, bar).run()
-            finally:
-                bar.stop()
-                current = self.refresh_catalog()
-        self._tidy(outcome.entries, _SMALL_PARTS_TO_COMPACT, current=current)
-        outcome.entries = [entry.reloaded() for entry in outcome.entries]
-        return outcome
-
-    def _tidy(self, entries: list[Entry], least_parts: int, *, current: bool) -> None:
+    def tidy(self, outputs: list[Output], least_parts: int, *, current: bool) -> None:
         if not current:  # a stale catalog still lists the parts that this would delete
             return
-        for entry in entries:
-            with self.store.lock(f"{entry.folder} upkeep"):
-                ledger = entry.reloaded().ledger
+        for output in outputs:
+            with self.store.lock(f"{output.folder} upkeep"):
+                ledger = output.reloaded().ledger
                 if sum(len(group) - 1 for group in upkeep.mergeable(ledger)) >= least_parts - 1 > 0:
                     upkeep.compact(ledger)
-                    ledger = entry.reloaded().ledger
+                    ledger = output.reloaded().ledger
                 if len(ledger.live) == len(ledger.commits) or self.refresh_catalog():
                     upkeep.sweep(ledger)
 
@@ -173,7 +144,7 @@ class Service:
         """Merge small parts. Returns how many there were before and after."""
         before = self.session()
         current = self.refresh_catalog()
-        self._tidy(before.inventory.entries, 2, current=current)
+        self.tidy(before.inventory.outputs, 2, current=current)
         return len(before.parts), len(Session(Inventory(self.store)).parts)
 
     def verify(self) -> tuple[list[str], int]:
@@ -183,10 +154,10 @@ class Service:
             inventory.require_runs()
         problems = [f"{key} is unreadable" for key in inventory.unreadable]
         problems += [f"{folder} has no manifest" for folder in inventory.unowned_folders()]
-        for entry in inventory.entries:
-            problems += [f"{entry.label}: {problem}" for problem in upkeep.verify(entry.ledger)]
+        for output in inventory.outputs:
+            problems += [f"{output.label}: {problem}" for problem in upkeep.verify(output.ledger)]
         self.session(allow_empty=True)
-        return problems, sum(len(entry.ledger.commits) for entry in inventory.entries)
+        return problems, sum(len(output.ledger.commits) for output in inventory.outputs)
 
     def remove(self, runs: list[str]) -> None:
         inventory = Inventory(self.store)

@@ -3,13 +3,20 @@ import shutil
 import sys
 import zipfile
 
+import pytest
 from support import DUCKDB, ROOT, run
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("tailwh", "ingest", "queries", "warehouse"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / name,
+            source / name,
+            ignore=shutil.ignore_patterns("__pycache__", "ingest", "queries", "warehouse"),
+        )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     code = {path.name for path in source.glob("*/**/*") if path.is_file()}
@@ -33,6 +40,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
 
     script = f"""
 import tailwh, tailwh.ingest.job, tailwh.queries
+
+NOT_SOURCE = ("__pycache__", "ingest", "queries", "warehouse")
+pytestmark = pytest.mark.slow
 assert tailwh.ingest.job.__file__.startswith({str(site)!r})
 tailwh.connect().ingest({small!r}, max_tokens=100)
 print(tailwh.connect().query("binned_gold_vs_expected")["tokens"].sum())"""

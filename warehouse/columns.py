@@ -1,6 +1,7 @@
 """Every public column, declared once. Schemas, catalog comments and docs derive from this."""
 
 from dataclasses import dataclass
+from math import inf
 
 MISTAKE_RATIOS = (4, 10, 100)
 TOP_K = (5, 10, 50, 100)
@@ -16,6 +17,21 @@ class Column:
     meaning: str
     derived: str | None = None  # SQL over stored columns; None if the column itself is stored
     hidden: bool = False
+    from_text: bool = False  # rather than from a kernel
+    counter: bool = False  # rises in small steps, so it is stored as differences
+    bounds: tuple[float, float] = (-inf, inf)  # that rounding must not carry a value across
+
+
+def _place(name: str, type: str, meaning: str) -> Column:
+    return Column(name, type, meaning, from_text=True, counter=True)
+
+
+def _mass(name: str, meaning: str, type: str = "FLOAT") -> Column:
+    return Column(name, type, meaning, bounds=(0, 1))
+
+
+def _logprob(name: str, meaning: str) -> Column:
+    return Column(name, "FLOAT", meaning, bounds=(-inf, 0))
 
 
 def ratio_suffix(ratio: int) -> str:
@@ -26,19 +42,18 @@ RUN = Column("run", "VARCHAR", "The run's name")
 MODEL = Column("model", "VARCHAR", "The model, as it was named")
 CORPUS = Column("corpus", "VARCHAR", "The corpus, as it was named")
 ORACLE_RUN = Column("oracle_run", "VARCHAR", "The oracle's run")
-DOC = Column("doc", "BIGINT", "The document's position in the corpus, from 0")
-POS = Column("pos", "INTEGER", "The token's position in the document, from 0")
+DOC = _place("doc", "BIGINT", "The document's position in the corpus, from 0")
+POS = _place("pos", "INTEGER", "The token's position in the document, from 0")
 
 
 def _placement(who: str) -> list[Column]:
     return [
-        Column(f"{who}_logprob", "FLOAT", f"Natural log of the {who} token's probability"),
+        _logprob(f"{who}_logprob", f"Natural log of the {who} token's probability"),
         Column(f"{who}_prob", "DOUBLE", "Its probability", f"exp({who}_logprob)"),
         Column(f"{who}_rank", "INTEGER", "1 + the number of strictly more probable tokens"),
-        Column(f"{who}_mass_above", "FLOAT", "Total probability of strictly more probable tokens"),
-        Column(
+        _mass(f"{who}_mass_above", "Total probability of strictly more probable tokens"),
+        _mass(
             f"{who}_typical_mass",
-            "FLOAT",
             "Total probability of tokens whose surprisal is strictly closer to the entropy",
         ),
     ]
@@ -47,32 +62,34 @@ def _placement(who: str) -> list[Column]:
 TOKENS = [
     DOC,
     POS,
-    Column("context", "INTEGER", "How many tokens the model saw, start token included"),
-    Column("token_id", "INTEGER", "The gold token: the one that came next in the text"),
+    _place("context", "INTEGER", "How many tokens the model saw, start token included"),
+    Column(
+        "token_id", "INTEGER", "The gold token: the one that came next in the text", from_text=True
+    ),
     Column("token", "VARCHAR", "Its text; part of a character shows as U+FFFD"),
-    Column("byte_start", "INTEGER", "Where its span starts in the UTF-8 text"),
-    Column("byte_end", "INTEGER", "Where its span ends, exclusive; spans tile the text"),
-    Column("word_pos", "INTEGER", "The position of its word in the document, from 0"),
+    _place("byte_start", "INTEGER", "Where its span starts in the UTF-8 text"),
+    _place("byte_end", "INTEGER", "Where its span ends, exclusive; spans tile the text"),
+    _place("word_pos", "INTEGER", "The position of its word in the document, from 0"),
     Column("word", "VARCHAR", "On the last token of a wholly scored word, the word", hidden=True),
     *_placement("gold"),
     Column("sample_id", "INTEGER", "The control: one token drawn from the model's distribution"),
     *_placement("sample"),
     Column("entropy", "FLOAT", "H = −Σ p ln p"),
-    Column("simpson", "FLOAT", "Σ p²"),
+    _mass("simpson", "Σ p²"),
     Column("expected_prob", "DOUBLE", "Σ p² again: a drawn token's mean probability", "simpson"),
     Column("power_half", "FLOAT", "Σ √p"),
-    Column("power3", "FLOAT", "Σ p³"),
+    _mass("power3", "Σ p³"),
     Column("varentropy", "FLOAT", "Σ p (ln p + H)²; 0 if under 1e-30"),
     Column("surprisal_kurtosis", "FLOAT", "Σ p (ln p + H)⁴ / varentropy²; NULL at zero varentropy"),
     Column("top1_id", "INTEGER", "The most probable token; the lowest id on a tie"),
     Column("top1_token", "VARCHAR", "Its text"),
-    Column("top1_mass", "FLOAT", "Its probability"),
-    *(Column(f"top{k}_mass", "FLOAT", f"Mass of the {k} most probable tokens") for k in TOP_K),
+    _mass("top1_mass", "Its probability"),
+    *(_mass(f"top{k}_mass", f"Mass of the {k} most probable tokens") for k in TOP_K),
     Column("support_size", "INTEGER", "V: the number of head rows with a finite logit"),
-    Column("min_logprob", "FLOAT", "The least log-probability among the V tokens"),
-    Column("mean_logprob", "FLOAT", "Their unweighted mean log-probability"),
+    _logprob("min_logprob", "The least log-probability among the V tokens"),
+    _logprob("mean_logprob", "Their unweighted mean log-probability"),
     Column("logprob_sd", "FLOAT", "Its standard deviation, dividing by V − 1"),
-    Column("uniform_tv", "FLOAT", "Total variation from uniform, ½ Σ abs(p − 1/V)"),
+    _mass("uniform_tv", "Total variation from uniform, ½ Σ abs(p − 1/V)"),
 ]
 
 DOCUMENTS = [
@@ -82,7 +99,9 @@ DOCUMENTS = [
     Column("bytes", "BIGINT", "The text's length in UTF-8"),
     Column("tokens", "BIGINT", "Its rows in tokens", "_stored_rows(first_row, all_rows, ranges)"),
     Column("meta", "JSON", "The record's other fields"),
-    Column("first_row", "BIGINT", "Rows that the corpus gives before it", hidden=True),
+    Column(
+        "first_row", "BIGINT", "Rows that the corpus gives before it", hidden=True, counter=True
+    ),
     Column("all_rows", "BIGINT", "Rows that it gives without a token limit", hidden=True),
     Column("text_id", "VARCHAR", "A hash of the text", hidden=True),
 ]
@@ -90,32 +109,32 @@ DOCUMENTS = [
 
 def _side(prefix: str, p: str) -> list[Column]:
     return [
-        Column(f"{prefix}gold_logprob", "FLOAT", f"ln {p} of the gold token"),
+        _logprob(f"{prefix}gold_logprob", f"ln {p} of the gold token"),
         Column(f"{prefix}entropy", "FLOAT", f"−Σ {p} ln {p}"),
-        Column(f"{prefix}simpson", "FLOAT", f"Σ {p}²"),
+        _mass(f"{prefix}simpson", f"Σ {p}²"),
         Column(f"{prefix}power_half", "FLOAT", f"Σ √{p}"),
-        Column(f"{prefix}power3", "FLOAT", f"Σ {p}³"),
-        Column(f"{prefix}top1_mass", "FLOAT", f"max {p}"),
+        _mass(f"{prefix}power3", f"Σ {p}³"),
+        _mass(f"{prefix}top1_mass", f"max {p}"),
     ]
 
 
 def _mistakes(ratio: int) -> list[Column]:
     suffix = ratio_suffix(ratio)
     return [
-        Column(f"mistake_mass{suffix}", "FLOAT", f"Σ p over mistakes: tokens with p > {ratio} q"),
+        _mass(f"mistake_mass{suffix}", f"Σ p over mistakes: tokens with p > {ratio} q"),
         Column(f"safe_size{suffix}", "INTEGER", "The count of tokens above every such mistake"),
-        Column(f"safe_mass{suffix}", "FLOAT", "Σ p over those tokens"),
-        Column(f"mistake_mass_by_decade{suffix}", "FLOAT[]", "Σ p over mistakes, by decade of p"),
+        _mass(f"safe_mass{suffix}", "Σ p over those tokens"),
+        _mass(f"mistake_mass_by_decade{suffix}", "Σ p over mistakes, by decade of p", "FLOAT[]"),
     ]
 
 
 PAIRS = [
     DOC,
     POS,
-    Column("dot", "FLOAT", "Σ p q, for the model p and the oracle q"),
-    Column("tv", "FLOAT", "Total variation, ½ Σ abs(p − q)"),
-    Column("kl", "FLOAT", "KL(q ‖ p)"),
-    Column("kl_reverse", "FLOAT", "KL(p ‖ q)"),
+    _mass("dot", "Σ p q, for the model p and the oracle q"),
+    _mass("tv", "Total variation, ½ Σ abs(p − q)"),
+    Column("kl", "FLOAT", "KL(q ‖ p)", bounds=(0, inf)),
+    Column("kl_reverse", "FLOAT", "KL(p ‖ q)", bounds=(0, inf)),
     Column("max_log_ratio", "FLOAT", "The largest abs(ln p − ln q)"),
     Column("top1_agrees", "BOOLEAN", "Whether both have the same most probable token"),
     Column(
@@ -123,21 +142,21 @@ PAIRS = [
         "FLOAT",
         f"The share of pairs among q's top {ORDERED_TOKENS} tokens that p orders the same way",
     ),
-    Column("crossover_mass", "FLOAT", "The largest Σ (q − p) over q ≥ τ, for τ = 1, ½, … 2⁻³¹"),
-    Column("crossover_mass_reverse", "FLOAT", "The same with p and q swapped"),
-    Column(
+    _mass("crossover_mass", "The largest Σ (q − p) over q ≥ τ, for τ = 1, ½, … 2⁻³¹"),
+    _mass("crossover_mass_reverse", "The same with p and q swapped"),
+    _mass(
         "model_mass_by_decade",
-        "FLOAT[]",
         "Σ p over p in [0.1, 1], [0.01, 0.1), … and, as the tenth entry, under 1e-9",
+        "FLOAT[]",
     ),
-    Column("oracle_mass_by_decade", "FLOAT[]", "Σ q over the same decades of p"),
+    _mass("oracle_mass_by_decade", "Σ q over the same decades of p", "FLOAT[]"),
     *(column for ratio in MISTAKE_RATIOS for column in _mistakes(ratio)),
-    Column("outside_mass", "FLOAT", "Σ p over tokens outside the support: q under support_floor"),
-    Column("support_threshold", "FLOAT", "The largest p outside the support; 0 if there is none"),
-    Column("support_cut_mass", "FLOAT", "Σ p over tokens with p at or under that threshold"),
-    Column("support_lost_mass", "FLOAT", "Σ q over the same tokens"),
+    _mass("outside_mass", "Σ p over tokens outside the support: q under support_floor"),
+    _mass("support_threshold", "The largest p outside the support; 0 if there is none"),
+    _mass("support_cut_mass", "Σ p over tokens with p at or under that threshold"),
+    _mass("support_lost_mass", "Σ q over the same tokens"),
     Column("support_size", "INTEGER", "V: the number of shared ids with p or q above 0"),
-    Column("min_logprob", "FLOAT", "The least ln p among them"),
+    _logprob("min_logprob", "The least ln p among them"),
     *_side("", "p"),
     *_side("oracle_", "q"),
 ]
@@ -179,11 +198,6 @@ RUNS = [
     Column("versions", "JSON", "Versions of tailwh and its libraries when the run began"),
     Column("created", "TIMESTAMP", "When the run began, in UTC"),
 ]
-
-STORED = {
-    kind: [column for column in columns if column.derived is None]
-    for kind, columns in {"tokens": TOKENS, "documents": DOCUMENTS, "pairs": PAIRS}.items()
-}
 
 VIEWS = {
     name: [column for column in columns if not column.hidden]

@@ -6,8 +6,10 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.stages import Document
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.store import digest
 
@@ -15,22 +17,6 @@ MAX_CHARACTERS = 50_000_000
 FIELD_OPTIONS = frozenset({"text_field", "prompt_field"})
 
 Record = tuple[str, Any]  # where it stands, for messages; a string or a mapping
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    text_field: str | None = None
-    prompt_field: str | None = None
-    lines: bool = False
-    encoding: str | None = None
-    config: str | None = None
-    split: str | None = None
-
-
-class Document(NamedTuple):
-    text: str
-    prompt: str | None
-    meta: str
 
 
 @dataclass
@@ -82,7 +68,7 @@ def _jsonable(value: Any) -> Any:
 class Corpus:
     def __init__(self, source: Source, options: ReadOptions, notify: Notify) -> None:
         self.source, self.options, self._notify = source, options, notify
-        self.settings = {name: value for name, value in vars(options).items() if value}
+        self.label, self.settings = source.label, options.given()
         if self.settings.get("text_field") == "text":
             del self.settings["text_field"]
         if source.revision:

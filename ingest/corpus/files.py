@@ -12,8 +12,9 @@ from typing import IO
 import pyarrow as pa
 
 from tailwh.ingest.corpus import delimited, formats, hub
-from tailwh.ingest.corpus.documents import FIELD_OPTIONS, ReadOptions, Record, Source
+from tailwh.ingest.corpus.documents import FIELD_OPTIONS, Record, Source
 from tailwh.ingest.corpus.locate import File, locate, split_name
+from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
 
 

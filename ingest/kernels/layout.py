@@ -1,9 +1,15 @@
 """What a reducer returns: one float32 row per position. Ids and counts are exact below 2²⁴."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tailwh.warehouse.columns import DECADES, STORED, Column
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tailwh.warehouse.columns import DECADES, Column
+from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.kinds import STORED
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -11,21 +17,42 @@ if TYPE_CHECKING:
 # Smaller variances are lost in float32, and their kurtosis would overflow it.
 ZERO_VARENTROPY = 1e-30
 
-_FROM_THE_TEXT = {"doc", "pos", "context", "token_id", "byte_start", "byte_end", "word_pos"}
-
 
 class Layout:
     def __init__(self, columns: list[Column]) -> None:
-        self.columns = [c for c in columns if c.name not in _FROM_THE_TEXT and c.type != "VARCHAR"]
+        self.columns = [c for c in columns if not c.from_text and c.type != "VARCHAR"]
         self.index: dict[str, int] = {}
         self.width = 0
         for column in self.columns:
             self.index[column.name] = self.width
             self.width += DECADES if column.type == "FLOAT[]" else 1
 
+    def to_columns(self, rows: NDArray[np.float32]) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        for column in self.columns:
+            index = self.index[column.name]
+            if column.type == "FLOAT[]":
+                values = rows[:, index : index + DECADES].clip(*column.bounds).ravel()
+                offsets = np.arange(0, len(values) + 1, DECADES, dtype=np.int32)
+                columns[column.name] = pa.ListArray.from_arrays(offsets, values)
+            elif column.type == "FLOAT":
+                values = rows[:, index].clip(*column.bounds)
+                columns[column.name] = pa.array(values, mask=np.isnan(values))
+            else:
+                columns[column.name] = rows[:, index].astype(
+                    bool if column.type == "BOOLEAN" else np.int32
+                )
+        return columns
+
 
 TOKEN_LAYOUT = Layout(STORED["tokens"])
 PAIR_LAYOUT = Layout(STORED["pairs"])
+LAYOUTS = {"tokens": TOKEN_LAYOUT, "pairs": PAIR_LAYOUT}
+
+
+def broken_logits(label: str, dtype: str, where: str) -> TailwhError:
+    fix = "Check its weights." if dtype == "float32" else "Try --dtype float32."
+    return TailwhError(f"{label} gave NaN or infinite logits {where}. {fix}")
 
 
 class Reducer(NamedTuple):

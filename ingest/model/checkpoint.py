@@ -13,7 +13,6 @@ import xxhash
 
 from tailwh.ingest.model.devices import choose_dtype, device_map
 from tailwh.ingest.model.files import ModelFiles, find_model, loading_errors
-from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.warehouse.errors import TailwhError
 
 _LIMIT_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
@@ -37,7 +36,7 @@ def quiet_libraries() -> Iterator[None]:
 class Checkpoint:
     label: str
     version: str
-    tokenizer: Tokenizer
+    tokenizer: Any
     vocab_size: int
     context_limit: int | None
     parameters: int
@@ -109,13 +108,15 @@ def _limits(config: Any) -> tuple[int, int | None]:
     return text.vocab_size, next((n for n in limits if isinstance(n, int) and n > 0), None)
 
 
-def _read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> Tokenizer:
+def _read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> Any:
     try:
         with loading_errors(label):
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 files.source, revision=files.commit, trust_remote_code=trust_remote_code
             )
-            return Tokenizer(tokenizer, label)
+        if not tokenizer("a", add_special_tokens=False)["input_ids"]:
+            raise TailwhError(f"{label} has no usable tokenizer. Save its tokenizer beside it.")
+        return tokenizer
     except TailwhError:
         if files.base is None:
             raise
@@ -166,7 +167,7 @@ def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
     return Checkpoint(
         label,
         hasher.hexdigest(),
-        Tokenizer(tokenizer, label),
+        tokenizer,
         *_limits(loaded.config),
         sum(parameter.numel() for parameter in model.parameters()),
         dtype or str(loaded.dtype).removeprefix("torch."),

@@ -7,7 +7,6 @@ import torch
 
 from tailwh.warehouse.errors import TailwhError, first_line
 
-CPU_ATTENTION_FROM = 48  # the input length at which our CPU kernel takes over from torch's
 _WEIGHT_SHARE = 0.75  # of a GPU's memory; the rest is for activations
 _LEAST_BATCH, _MOST_BATCH = 2**11, 2**16
 # Parameters times tokens that take a slow device of each kind about ten seconds.

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
-from tailwh.ingest.model.devices import CPU_ATTENTION_FROM
 
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tailwh.ingest.kernels.layout import broken_logits
 from tailwh.ingest.model import fast_body
 from tailwh.ingest.model.head import Head
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
@@ -25,11 +26,6 @@ def _distance(logits: Tensor, others: Tensor) -> float:
     return (
         float((logits.softmax(-1) - others.softmax(-1).to(logits.device)).abs().sum(-1).mean()) / 2
     )
-
-
-def broken_logits(label: str, dtype: str, where: str) -> TailwhError:
-    fix = "Check its weights." if dtype == "float32" else "Try --dtype float32."
-    return TailwhError(f"{label} gave NaN or infinite logits {where}. {fix}")
 
 
 class SplitModel:

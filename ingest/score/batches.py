@@ -1,41 +1,31 @@
-"""What a scorer is asked to do, and how it batches it. All of it travels to remote workers."""
-
-from dataclasses import dataclass
-from typing import NamedTuple
+"""Windows gathered into padded batches, and the rows that each batch gives."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwh.warehouse.storage.ranges import Range
+from tailwh.ingest.stages import Window
 
 # What one more forward pass costs, in padded tokens, as a share of the batch setting.
 _PASS_COST = 1 / 48
 
 
-class Window(NamedTuple):
-    tokens: NDArray[np.int64]  # the input, then the last target
-    targets: int  # how many of the last tokens are scored
-    starts: bool  # whether the model's start token replaces the first
-    doc: int
-    pos: int  # of the first target
-    row: int  # of the first target
+class Batch:
+    """Windows, the longest first, padded on the right. Other arrays have one entry per row."""
 
-    @property
-    def length(self) -> int:
-        return len(self.tokens) - 1
+    def __init__(self, windows: list[Window]) -> None:
+        length = windows[0].length
+        self.tokens = np.zeros((len(windows), length + 1), np.int64)
+        for padded, window in zip(self.tokens, windows, strict=True):
+            padded[: len(window.tokens)] = window.tokens
+        self.prefixed = np.array([window.prefixed for window in windows])
 
-
-class Output(NamedTuple):
-    """One model's records or, with an oracle, its pairs. Both are indices of models."""
-
-    model: int
-    oracle: int | None = None
-
-
-@dataclass
-class Task:
-    windows: list[Window]
-    wanted: dict[Output, list[Range]]
+        owner = np.repeat(np.arange(len(windows)), [len(window.scored) for window in windows])
+        place = np.concatenate([window.scored for window in windows])
+        step = np.concatenate([np.arange(len(window.scored)) for window in windows])
+        self.doc, first_pos, first_row = np.array([(w.doc, w.pos, w.row) for w in windows])[owner].T
+        self.pos, self.rows = first_pos + step, first_row + step
+        self.gold = self.tokens[owner, place + 1]
+        self.places = owner * length + place  # among the flattened (window, length) states
 
 
 def plan_batches(windows: list[Window], batch_tokens: int) -> list[list[Window]]:

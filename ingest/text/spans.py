@@ -1,25 +1,16 @@
 """Where a document's tokens lie in its text, and which words they make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from tailwh.ingest.stages import Columns, Ints
 
 _LAST_SPACE = 0x3000
 _IS_SPACE = np.array([chr(code).isspace() for code in range(_LAST_SPACE + 2)])
 _TRIM = pc.TrimOptions("".join(map(chr, np.flatnonzero(_IS_SPACE))))
-
-
-@dataclass(frozen=True)
-class Spans:
-    bounds: Ints  # token i covers the bytes from bounds[i] to bounds[i + 1]
-    word_pos: Ints
-    words: pa.Array  # a word's text on its last token, NULL elsewhere
 
 
 class Text:
@@ -42,7 +33,8 @@ class Text:
             bounds[token] = byte_at[character + 1] - left if left else byte_at[character]
         return np.maximum.accumulate(bounds)
 
-    def spans(self, bounds: Ints, first_scored: int) -> Spans:
+    def spans(self, bounds: Ints, first_scored: int) -> Columns:
+        """Token i covers the bytes from bounds[i] to bounds[i + 1]. A word is on its last token."""
         byte_at, is_space = self._byte_at, self._is_space
         word_ends = byte_at[np.flatnonzero(~is_space[:-1] & is_space[1:]) + 1]
         word_pos = np.searchsorted(word_ends[:-1], bounds[:-1], side="right")
@@ -57,4 +49,9 @@ class Text:
         pieces = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
         word = np.cumsum(is_last) - 1
         words = pieces.take(pa.array(2 * word, mask=~is_last | (word < first_scored)))
-        return Spans(bounds, word_pos, pc.utf8_trim(words, options=_TRIM))
+        return {
+            "byte_start": bounds[:-1],
+            "byte_end": bounds[1:],
+            "word_pos": word_pos,
+            "word": pc.utf8_trim(words, options=_TRIM),
+        }

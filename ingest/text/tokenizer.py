@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer as Backend
 
-from tailwh.ingest.text.spans import Ints, Text
+from tailwh.ingest.stages import Ints
+from tailwh.ingest.text.spans import Text
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage.store import digest
 
@@ -25,11 +26,12 @@ def _byte_level_alphabet() -> dict[int, int]:
 
 class Encoded(NamedTuple):
     ids: Ints
-    encoding: Any  # None without offsets
+    offsets: Ints | None  # each token's first and last character, exclusive
 
-    def offsets(self) -> Ints:
-        flat = chain.from_iterable(self.encoding.offsets)
-        return np.fromiter(flat, np.int64, 2 * len(self.ids)).reshape(-1, 2)
+
+def _offsets(encoding: Any) -> Ints:
+    flat = chain.from_iterable(encoding.offsets)
+    return np.fromiter(flat, np.int64, 2 * len(encoding)).reshape(-1, 2)
 
 
 class Tokenizer:
@@ -41,6 +43,7 @@ class Tokenizer:
                 f"The tokenizer of {label} ({type(tokenizer).__name__}) reports no offsets, so "
                 "tokens cannot be placed in the text. Convert it to a tokenizer.json."
             )
+        self.label = label
         spec = json.loads(tokenizer.backend_tokenizer.to_str())
         # The post-processor adds special tokens and trims spaces from offsets.
         plain = {**spec, "post_processor": None, "truncation": None, "padding": None}
@@ -85,7 +88,7 @@ class Tokenizer:
         offsets = offsets or not self._byte_level
         encode = self._backend.encode_batch if offsets else self._backend.encode_batch_fast
         return [
-            Encoded(np.array(encoding.ids, np.int64), encoding if offsets else None)
+            Encoded(np.array(encoding.ids, np.int64), _offsets(encoding) if offsets else None)
             for encoding in encode(texts, add_special_tokens=False)
         ]
 
@@ -105,7 +108,7 @@ class Tokenizer:
             if spelled.equals(pa.py_buffer(text.data)):
                 return np.frombuffer(ends, np.int64, len(ids) + 1)
             # A normaliser has changed this text.
-            offsets = self.encode([text.data.decode()], offsets=True)[0].offsets()
+            offsets = _offsets(self._backend.encode(text.data.decode(), add_special_tokens=False))
         return text.bounds(offsets, lambda at: self._bytes_left_of_character(ids[at : at + 3]))
 
 

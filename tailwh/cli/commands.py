@@ -13,7 +13,9 @@ from typer import Argument, Option
 
 from tailwh.cli.ingest import ingest
 from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
-from tailwh.output.destination import Output
+from tailwh.cli.requests import command_of
+from tailwh.ingest.request import Request
+from tailwh.output.destination import Destination
 from tailwh.output.tables import WIDTH
 from tailwh.output.terminal import inert, notice
 from tailwh.service import Service, remarks
@@ -23,7 +25,7 @@ from tailwh.warehouse.storage.outputs import Inventory
 from tailwh.warehouse.version import VERSION
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(ingest)
+app.command()(command_of(Request, ingest))
 
 
 def _print_lines(text: str) -> None:
@@ -61,7 +63,7 @@ def query(
     warehouse: WarehousePath = None,
 ) -> None:
     """Run a stored analysis."""
-    service, parameters = Service(warehouse), {}
+    service, parameters = Service(warehouse, notice), {}
     analysis = service.analysis(name)
     for setting in parameter or []:
         key, equals, parameters[setting.partition("=")[0]] = setting.partition("=")
@@ -71,11 +73,11 @@ def query(
         call = analysis.call(run, parameters)
         _print_lines(analysis.source + (f"\n-- {call};" if run or parameters else ""))
         return
-    destination = Output(format, output, exact, analysis.header.get("Table"))
+    destination = Destination(format, output, exact, analysis.header.get("Table"))
     if plot:
         from tailwh.report import plots
 
-        plots.require_drawable(name, plot)
+        plots.require_drawable(analysis, plot)
     table = service.query(name, run or None, parameters, destination.write)
     for remark in remarks(table.columns, table.rows):
         notice(remark)
@@ -83,13 +85,13 @@ def query(
         needs = analysis.header.get("Needs")
         notice(f"No rows: {name} needs {needs}." if needs else "No rows.")
     if plot:
-        plots.save(name, table, Inventory(service.store), plot)
+        plots.save(analysis, table, Inventory(service.store), plot)
 
 
 @app.command()
 def queries(warehouse: WarehousePath = None) -> None:
     """List the analyses, each with its question and parameters."""
-    service = Service(warehouse)
+    service = Service(warehouse, notice)
     inventory = Inventory(service.store)
     library = Library(inventory)
     library.checked_definitions()
@@ -119,9 +121,9 @@ def sql(
     warehouse: WarehousePath = None,
 ) -> None:
     """Run SQL over the views runs, documents, tokens, words and pairs."""
-    destination = Output(format, output, exact)
+    destination = Destination(format, output, exact)
     statement = sys.stdin.read().removeprefix("\ufeff") if text == "-" else text
-    Service(warehouse).sql(statement, destination.stream)
+    Service(warehouse, notice).sql(statement, destination.stream)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -129,7 +131,7 @@ def shell(context: typer.Context, warehouse: WarehousePath = None) -> None:
     """Open the DuckDB shell on the warehouse. Further arguments go to the shell."""
     from tailwh.cli.shell import run_shell
 
-    raise typer.Exit(run_shell(Service(warehouse).session(), context.args))
+    raise typer.Exit(run_shell(Service(warehouse, notice).session(), context.args))
 
 
 @app.command()
@@ -140,8 +142,10 @@ def runs(
     warehouse: WarehousePath = None,
 ) -> None:
     """List the runs."""
-    destination = Output(format, output, exact, "run, model, corpus, status, tokens, documents")
-    service = Service(warehouse)
+    destination = Destination(
+        format, output, exact, "run, model, corpus, status, tokens, documents"
+    )
+    service = Service(warehouse, notice)
     session = service.session(allow_empty=True)
     service.execute(session, "FROM runs ORDER BY run", destination.stream)
     if not session.runs:
@@ -153,14 +157,14 @@ def rm(
     run: Annotated[list[str], Argument(help="One or more runs.")], warehouse: WarehousePath = None
 ) -> None:
     """Remove runs, and the pairs that they are in."""
-    Service(warehouse).remove(run)
+    Service(warehouse, notice).remove(run)
     print(inert(f"Removed {', '.join(run)}."))
 
 
 @app.command()
 def verify(warehouse: WarehousePath = None) -> None:
     """Check every part against its checksum."""
-    problems, parts = Service(warehouse).verify()
+    problems, parts = Service(warehouse, notice).verify()
     if problems:
         print(*map(inert, problems), sep="\n", flush=True)
         raise TailwhError(
@@ -172,7 +176,7 @@ def verify(warehouse: WarehousePath = None) -> None:
 @app.command()
 def compact(warehouse: WarehousePath = None) -> None:
     """Merge small parts, which makes queries faster. Safe to interrupt."""
-    before, after = Service(warehouse).compact()
+    before, after = Service(warehouse, notice).compact()
     print(f"Parts: {before:,} before, {after:,} now.")
 
 
@@ -197,7 +201,7 @@ def show(
     """Print a document with its tokens coloured."""
     from tailwh.report import viewer
 
-    viewer.show(Service(warehouse), run, doc, by, cut, output)
+    viewer.show(Service(warehouse, notice), run, doc, by, cut, output)
 
 
 @app.command()
@@ -209,7 +213,7 @@ def report(
     """Write the whole study as one HTML page that works offline."""
     from tailwh.report.study import write_report
 
-    write_report(Service(warehouse), run or None, output)
+    write_report(Service(warehouse, notice), run or None, output)
 
 
 def main() -> None:

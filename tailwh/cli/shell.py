@@ -22,9 +22,9 @@ _AUTOLOAD = "SET autoload_known_extensions = true;"  # for httpfs; some builds h
 def start_up_sql(session: Session) -> str:
     library = Library(session.inventory)
     definitions = [
-        *views.definitions([], []),
+        *views.definitions([]),
         *library.checked_definitions(),
-        *views.definitions(session.runs, session.pairs),
+        *views.definitions(session.outputs),
     ]
     for problem in library.broken.values():
         notice(problem)

@@ -17,7 +17,7 @@ _FORMATS = ("table", "csv", "json", "markdown")
 
 
 @dataclass
-class Output:
+class Destination:
     format: str | None
     path: Path | None
     exact: bool

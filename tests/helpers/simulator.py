@@ -11,8 +11,7 @@ from scipy.special import log_softmax
 from tailwh.ingest.kernels.cpu.reducer import CPU
 from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT
 from tailwh.ingest.score.batches import uniforms
-from tailwh.ingest.write.tables import computed_columns
-from tailwh.warehouse.storage.outputs import Entry, initialise
+from tailwh.warehouse.storage.outputs import Output, initialise
 from tailwh.warehouse.storage.parts import SCHEMAS, commit_part
 from tailwh.warehouse.storage.store import LocalStore, digest
 
@@ -29,7 +28,7 @@ def write_run(path, run, lengths, columns, *, meta=None, texts=None, **manifest)
     initialise(store)
     defaults = {"format": 1, "run": run, "id": digest(run)[:16], "model": run, "corpus": "given"}
     defaults |= {"tokenizer_id": "t", "corpus_id": "c", "context": 8, "stride": 8}
-    entry = Entry(store, defaults | manifest).claim()
+    output = Output(store, defaults | manifest).claim()
     rows, first_rows = int(lengths.sum()), np.cumsum(lengths) - lengths
     doc = np.repeat(np.arange(len(lengths)), lengths)
     keys = {"doc": doc, "pos": np.arange(rows) - first_rows[doc]}
@@ -46,13 +45,13 @@ def write_run(path, run, lengths, columns, *, meta=None, texts=None, **manifest)
         }
     record = {"start": 0, "end": rows, "devices": ["cpu"], "batch_tokens": 1}
     record |= {"documents": len(lengths), "scored_documents": int((lengths > 0).sum())}
-    commit_part(store, entry.folder, tables, record)
-    entry.ledger.set_corpus_rows(rows)
+    commit_part(store, output.folder, tables, record)
+    output.ledger.set_corpus_rows(rows)
 
 
 def reduce_tokens(logits, gold, uniform):
     inputs = map(torch.from_numpy, (logits.astype(np.float32), gold, uniform))
-    return computed_columns(TOKEN_LAYOUT, CPU.tokens(*inputs).numpy()) | {"token_id": gold}
+    return TOKEN_LAYOUT.to_columns(CPU.tokens(*inputs).numpy()) | {"token_id": gold}
 
 
 class World:
@@ -89,5 +88,5 @@ class World:
         if oracle_run:
             both = [torch.from_numpy(x.astype(np.float32)) for x in (logits, self.truth)]
             records = CPU.pairs(*both, torch.from_numpy(self.gold), logits.shape[1], 1e-5)
-            columns = computed_columns(PAIR_LAYOUT, records.numpy())
+            columns = PAIR_LAYOUT.to_columns(records.numpy())
             write_run(path, run, self.lengths, columns, oracle_run=oracle_run, support_floor=1e-5)

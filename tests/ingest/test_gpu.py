@@ -8,7 +8,7 @@ import torch
 import transformers
 from reducer_checks import SHAPES, check_broken_rows, check_pairs, check_tokens
 
-from tailwh.ingest.corpus import open_corpus
+from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.job import Job
 from tailwh.ingest.model import checkpoint
 from tailwh.ingest.request import Request
@@ -44,10 +44,9 @@ TEXTS = tiny.sentences(40)
 def scored(path, **options):
     """The gold log-probabilities of each run, then of the pairs."""
     request, store = Request(corpus=TEXTS, device="cuda", **options), LocalStore(str(path))
-    job = Job(store, request, open_corpus(TEXTS, request.read, print), Strict())
-    for entry in job.run().entries:
-        kind = "pairs" if entry.oracle_run else "tokens"
-        files = [store.url(commit.key(kind)) for commit in entry.reloaded().ledger.live]
+    job = Job(store, request, open_corpus(TEXTS, request, print), Strict())
+    for output in job.run().outputs:
+        files = [store.url(commit.key(output.kind)) for commit in output.reloaded().ledger.live]
         yield pq.read_table(files)["gold_logprob"].to_numpy()
 
 
@@ -64,7 +63,7 @@ def test_an_ingest_matches_the_models_own_pass(dtype, tolerance, tmp_path, small
     settings = {"hidden_size": 64, "num_layers": 2, "num_heads": 4, "window_size": 16}
     model = tiny.make_model("gpt_neo", **settings, attention_types=[[["global", "local"], 1]])
     neo = tiny.save(tmp_path / "neo", model)
-    results = scored(tmp_path / "warehouse", models=[neo], oracle=small, dtype=dtype)
+    results = scored(tmp_path / "warehouse", model=[neo], oracle=small, dtype=dtype)
     for ours, folder in zip(results, (neo, small, neo), strict=True):
         assert np.abs(ours - on_the_cpu(folder)).mean() < tolerance
 
@@ -74,5 +73,5 @@ def test_a_model_spread_over_devices(tmp_path, small, monkeypatch):
     places = {f"transformer.{name}": 0 for name in ("wte", "wpe", "drop", "h.0")}
     places |= {"transformer.h.1": 1, "transformer.ln_f": 1, "lm_head": 0}
     monkeypatch.setattr(checkpoint, "device_map", lambda *_: places)
-    (ours,) = scored(tmp_path, models=[small])
+    (ours,) = scored(tmp_path, model=[small])
     np.testing.assert_allclose(ours, on_the_cpu(small), atol=1e-3)

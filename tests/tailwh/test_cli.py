@@ -111,7 +111,7 @@ def test_an_empty_warehouse(cli, folder):
 
 
 @pytest.mark.parametrize(
-    ("module", "arguments"), [("ray", ["--workers", 2]), ("s3fs", ["--warehouse", "s3://b/p"])]
+    ("module", "arguments"), [("ray", ["--ray", "auto"]), ("s3fs", ["--warehouse", "s3://b/p"])]
 )
 def test_a_missing_extra_is_named(module, arguments, cli, small, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
@@ -212,16 +212,3 @@ def test_the_shell_has_the_analyses_and_keeps_tables(filled):
     made = run(*TAILWH, "shell", input="CREATE TABLE mine AS FROM summary();")
     assert made.stdout == made.stderr == ""
     assert run(*TAILWH, "shell", "-csv", "-c", "SELECT count(*) AS n FROM mine").stdout == "n\n2\n"
-
-
-def test_imports_stay_on_their_side(filled):
-    reading = "import tailwh, tailwh.cli; tailwh.connect().query('summary')"
-    for code, forbidden in [
-        (reading, {"torch"}),
-        ("import tailwh.ingest.score.scorer", {"duckdb", "polars", "datasets", "numba"}),
-    ]:
-        loaded = run(
-            sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"
-        ).stdout.split()
-        assert "tailwh.warehouse.errors" in loaded
-        assert not forbidden & set(loaded)

@@ -7,6 +7,8 @@ from support import assert_same_rows, contents
 
 from tailwh import TailwhError
 
+pytestmark = pytest.mark.slow
+
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [

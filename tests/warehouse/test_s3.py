@@ -16,6 +16,8 @@ import tailwh
 from tailwh.ingest.write import committer
 from tailwh.warehouse.storage.s3 import S3Store, s3_filesystem
 
+pytestmark = pytest.mark.slow
+
 SECRET = "not-to-be-printed"
 SERVICES = ["master", "volume", "filer", "s3"]
 

@@ -73,7 +73,7 @@ def _open_for_update(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
 
 def _fingerprint(inventory: Inventory) -> tuple[Library, list[str], str]:
     library = Library(inventory)
-    definitions = views.definitions(list(inventory.runs.values()), inventory.pairs)
+    definitions = views.definitions(inventory.outputs)
     return library, definitions, digest([definitions, library.macros, views.comments()])
 
 
@@ -87,7 +87,7 @@ def _rebuild(store: Store) -> None:
         connection.begin()
         for name in state.get("analyses", []):
             connection.execute(f"DROP MACRO TABLE IF EXISTS {name}")
-        create(connection, [*views.definitions([], []), *macros, *definitions])
+        create(connection, [*views.definitions([]), *macros, *definitions])
         connection.execute(";".join(views.comments()))
         connection.commit()
     names = [match[1] for match in map(_TABLE_MACRO.match, macros) if match]

@@ -12,7 +12,7 @@ import duckdb
 from tailwh.warehouse.errors import TailwhError, first_line
 from tailwh.warehouse.sql import analyses, views
 from tailwh.warehouse.sql.analyses import Analysis
-from tailwh.warehouse.storage.outputs import Entry, Inventory
+from tailwh.warehouse.storage.outputs import Inventory, Output
 
 
 class Library:
@@ -50,7 +50,7 @@ class Library:
     def _working(self, names: Iterable[str]) -> Iterator[str]:
         """The macros that bind. The others are noted as broken."""
         macros, connection = self.macros, duckdb.connect()
-        create(connection, views.definitions([], []))
+        create(connection, views.definitions([]))
         for name in names:
             try:
                 create(connection, macros[name])
@@ -92,18 +92,18 @@ class Statement(NamedTuple):
 class Session:
     def __init__(self, inventory: Inventory, selected: list[str] | None = None) -> None:
         self.inventory = inventory
-        self.runs = [run for name, run in inventory.runs.items() if name in (selected or [name])]
-        self.pairs = [pair for pair in inventory.pairs if pair.run in (selected or [pair.run])]
+        self.outputs = [o for o in inventory.outputs if o.run in (selected or [o.run])]
+        self.runs = [output for output in self.outputs if output.kind == "tokens"]
 
     @property
     def parts(self) -> set[str]:
-        return {commit.stem for entry in [*self.runs, *self.pairs] for commit in entry.ledger.live}
+        return {commit.stem for output in self.outputs for commit in output.ledger.live}
 
     def warnings(self) -> Iterator[str]:
         for key in self.inventory.unreadable:
             yield f"{self.inventory.store.url(key)} is unreadable, so its run is left out."
-        for entry in [*self.runs, *self.pairs]:
-            if warning := shortfall(entry):
+        for output in self.outputs:
+            if warning := shortfall(output):
                 yield warning
 
     def connect(
@@ -119,19 +119,19 @@ class Session:
         macros = library.macros | ({extra.name: extra.definitions} if extra else {})
         # Macros bind when they are made, which is quickest against empty views.
         if needed := analyses.in_dependency_order(macros, [sql]):
-            create(connection, views.definitions([], []))
+            create(connection, views.definitions([]))
             create(connection, (definition for name in needed for definition in macros[name]))
-        create(connection, views.definitions(self.runs, self.pairs))
+        create(connection, views.definitions(self.outputs))
         return connection
 
 
-def shortfall(entry: Entry) -> str | None:
-    ledger = entry.ledger
+def shortfall(output: Output) -> str | None:
+    ledger = output.ledger
     if ledger.losses:
         return (
-            f"{entry.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
+            f"{output.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
             "Run its ingest again to repair it."
         )
     if ledger.complete:
         return None
-    return f"{entry.label} is partial, with {ledger.rows:,} tokens so far. Its ingest resumes it."
+    return f"{output.label} is partial, with {ledger.rows:,} tokens so far. Its ingest resumes it."

@@ -7,7 +7,8 @@ from typing import Any
 
 from tailwh.warehouse import columns
 from tailwh.warehouse.columns import Column
-from tailwh.warehouse.storage.outputs import Entry
+from tailwh.warehouse.kinds import KINDS, STORED
+from tailwh.warehouse.storage.outputs import Output
 
 FEWEST_DOCUMENTS = 20
 
@@ -51,65 +52,63 @@ def _union(name: str, schema: list[Column], branches: Iterable[str | None]) -> s
     return f"VIEW {name} AS " + "\nUNION ALL ".join(selects)
 
 
-def _scan(entry: Entry, kind: str, schema: list[Column], given: dict[str, str]) -> str | None:
+def _scan(output: Output, table: str, schema: list[Column], given: dict[str, str]) -> str | None:
     files = [
-        glob.escape(entry.store.url(commit.key(kind)))
-        for commit in entry.ledger.live
-        if kind in commit.record["files"]
+        glob.escape(output.store.url(commit.key(table)))
+        for commit in output.ledger.live
+        if table in commit.summary["files"]
     ]
     if not files:
         return None
     # A declared schema spares reading every footer, and shows NULL for a column that a part lacks.
     declared = ", ".join(
         f"'{c.name}': {{name: '{c.name}', type: '{_view_type(c)}', default_value: NULL}}"
-        for c in columns.STORED[kind]
+        for c in STORED[table]
     )
     selected = ", ".join(given.get(c.name) or c.derived or identifier(c.name) for c in schema)
     source = f"read_parquet({literal(files)}, schema = MAP {{{declared}}})"
-    extra = f", (SELECT {given['ranges']} AS ranges)" if kind == "documents" else ""
+    extra = f", (SELECT {given['ranges']} AS ranges)" if table == "documents" else ""
     return f"SELECT {selected} FROM {source}{extra}"
 
 
-def _constants(entry: Entry) -> dict[str, str]:
-    in_blocks = entry.ledger.total("scored_documents") < FEWEST_DOCUMENTS
+def _constants(output: Output) -> dict[str, str]:
+    in_blocks = output.ledger.total("scored_documents") < FEWEST_DOCUMENTS
     named = ("run", "oracle_run", "model", "corpus", "support_floor")
     return {
-        **{name: literal(entry.manifest.get(name)) for name in named},
+        **{name: literal(output.manifest.get(name)) for name in named},
         "cluster": "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)",
         "in_blocks": literal(in_blocks),
-        "ranges": literal(entry.ledger.covered),
+        "ranges": literal(output.ledger.covered),
     }
 
 
-def _run_row(run: Entry) -> str:
+def _run_row(run: Output) -> str:
     ledger = run.ledger
-    records = [commit.record for commit in ledger.live]
+    summaries = [commit.summary for commit in ledger.live]
     values = {
         **run.manifest,
         "status": "complete" if ledger.complete else "partial",
         "tokens": ledger.rows,
         "documents": ledger.total("documents"),
         "max_tokens": ledger.limit,
-        "device": ", ".join(sorted({device for r in records for device in r["devices"]})) or None,
-        "batch_tokens": max((record["batch_tokens"] for record in records), default=None),
+        "device": ", ".join(sorted({device for r in summaries for device in r["devices"]})) or None,
+        "batch_tokens": max((summary["batch_tokens"] for summary in summaries), default=None),
     }
     return "SELECT " + ", ".join(f"{literal(values.get(c.name))}::{c.type}" for c in columns.RUNS)
 
 
-def definitions(runs: list[Entry], pairs: list[Entry]) -> list[str]:
+def definitions(outputs: list[Output]) -> list[str]:
     """What follows CREATE for each view and the macros that it needs, in order."""
-    labels = [columns.RUN, columns.MODEL, columns.CORPUS]
-    sources = {
-        "documents": (runs, [columns.RUN, *columns.DOCUMENTS]),
-        "tokens": (runs, [*labels, *columns.TOKENS, *_CLUSTER]),
-        "pairs": (pairs, [*columns.VIEWS["pairs"], *_CLUSTER]),
-    }
     made = [f"MACRO {signature} AS {body}" for signature, body in _MACROS.items()]
-    made.append(_union("runs", columns.RUNS, map(_run_row, runs)))
-    for kind, (entries, schema) in sources.items():
-        scans = (_scan(entry, kind, schema, _constants(entry)) for entry in entries)
-        public = ", ".join(identifier(column.name) for column in columns.VIEWS[kind])
-        made += [_union(f"_{kind}", schema, scans), f"VIEW {kind} AS SELECT {public} FROM _{kind}"]
+    made.append(_union("runs", columns.RUNS, (_run_row(o) for o in outputs if o.kind == "tokens")))
+    for kind, tables in KINDS.items():
+        for table, stored in tables.items():
+            public = columns.VIEWS[table]
+            schema = [*public, *(c for c in stored if c.hidden), *_CLUSTER * (table == kind)]
+            scans = (_scan(o, table, schema, _constants(o)) for o in outputs if o.kind == kind)
+            names = ", ".join(identifier(column.name) for column in public)
+            made.append(_union(f"_{table}", schema, scans))
+            made.append(f"VIEW {table} AS SELECT {names} FROM _{table}")
     made.append(
         """VIEW words AS
         SELECT run, doc, word_pos,

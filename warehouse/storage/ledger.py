@@ -1,4 +1,4 @@
-"""A folder of parts and their commit records. Only committed, undamaged parts count.
+"""A folder of parts and their commit files. Only committed, undamaged parts count.
 
 Of commits that overlap, readers take the disjoint set with the most rows. That one rule serves
 racing writers, repair and compaction: no row is ever read twice, and a gap is just work to do.
@@ -24,18 +24,18 @@ class Commit:
     stem: str  # the key of its files, less their suffixes
     start: int
     end: int
-    record: dict[str, Any]
+    summary: dict[str, Any]
     damage: str | None
 
-    def key(self, kind: str) -> str:
-        return f"{self.stem}.{kind}.parquet"
+    def key(self, table: str) -> str:
+        return f"{self.stem}.{table}.parquet"
 
 
 def _read_commit(name: re.Match[str], data: bytes, listing: Mapping[str, Stat]) -> Commit:
     stem, start, end = name[0], int(name[1]), int(name[2])
     try:
-        record = json.loads(data)
-        if record.pop("check") != digest(record) or (record["start"], record["end"]) != (
+        summary = json.loads(data)
+        if summary.pop("check") != digest(summary) or (summary["start"], summary["end"]) != (
             start,
             end,
         ):
@@ -43,13 +43,13 @@ def _read_commit(name: re.Match[str], data: bytes, listing: Mapping[str, Stat]) 
     except (ValueError, KeyError, TypeError, AttributeError):
         return Commit(stem, start, end, {}, f"{stem}{COMMIT_SUFFIX} is unreadable")
     damage = f"{stem} was altered" if stem + DAMAGED_SUFFIX in listing else None
-    for kind, file in record["files"].items():
-        key, size = f"{stem}.{kind}.parquet", file["size"]
+    for table, file in summary["files"].items():
+        key, size = f"{stem}.{table}.parquet", file["size"]
         if key not in listing:
             damage = f"{key} is missing"
         elif listing[key].size != size:
             damage = f"{key} has {listing[key].size} bytes instead of {size}"
-    return Commit(stem, start, end, record, damage)
+    return Commit(stem, start, end, summary, damage)
 
 
 class Ledger:
@@ -58,20 +58,20 @@ class Ledger:
     def __init__(self, store: Store, folder: str) -> None:
         self.store, self.folder = store, folder
         self._load()
-        if self.damaged:  # a listing is not atomic: it may hold a new record but not its files
+        if self.damaged:  # a listing is not atomic: it may hold a new summary but not its files
             self._load()
 
     def _load(self) -> None:
         self.listing = self.store.listing(self.folder)
-        records = self.store.read_many(sorted(k for k in self.listing if k.endswith(".json")))
+        summaries = self.store.read_many(sorted(k for k in self.listing if k.endswith(".json")))
         self.commits = [
             _read_commit(name, data, self.listing)
-            for key, data in records.items()
+            for key, data in summaries.items()
             if key.endswith(COMMIT_SUFFIX) and (name := PART_NAME.match(key))
         ]
         self.damaged = [commit for commit in self.commits if commit.damage]
-        self.limit = _stored_rows(records.get(f"{self.folder}/limit.json"))
-        self.corpus_rows = _stored_rows(records.get(f"{self.folder}/end.json"))
+        self.limit = _stored_rows(summaries.get(f"{self.folder}/limit.json"))
+        self.corpus_rows = _stored_rows(summaries.get(f"{self.folder}/end.json"))
 
     @cached_property
     def live(self) -> list[Commit]:
@@ -92,7 +92,7 @@ class Ledger:
         return [c for c in self.damaged if ranges.gaps(self.covered, c.start, c.end)]
 
     def total(self, field: str) -> int:
-        return sum(commit.record[field] for commit in self.live)
+        return sum(commit.summary[field] for commit in self.live)
 
     def target(self, limit: int | None) -> int | None:
         """The rows that a token limit asks for, where that is known yet."""

@@ -1,4 +1,4 @@
-"""Runs and pairs: their manifests, names and removal."""
+"""Outputs: their manifests, names and removal."""
 
 import json
 import re
@@ -17,8 +17,8 @@ _MANIFEST = re.compile(r"manifests/[^/.][^/]*\.json")
 
 
 @dataclass
-class Entry:
-    """A run, or the pairs of a run and its oracle: a manifest and the parts that it owns."""
+class Output:
+    """A run's rows of one kind: a manifest, and the parts that it owns."""
 
     store: Store
     manifest: dict[str, Any]
@@ -30,6 +30,10 @@ class Entry:
     @property
     def oracle_run(self) -> str | None:
         return self.manifest.get("oracle_run")
+
+    @property
+    def kind(self) -> str:
+        return "pairs" if self.oracle_run else "tokens"
 
     @property
     def label(self) -> str:
@@ -48,11 +52,11 @@ class Entry:
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.folder)
 
-    def reloaded(self) -> "Entry":
-        return Entry(self.store, self.manifest)
+    def reloaded(self) -> "Output":
+        return Output(self.store, self.manifest)
 
-    def claim(self) -> "Entry":
-        """Store the manifest unless its name is taken. Returns the entry that has the name."""
+    def claim(self) -> "Output":
+        """Store the manifest unless its name is taken. Returns the output that has the name."""
         if self.store.create(self.key, encode_json(self.manifest)):
             return self
         if stored := _parse(self.store, self.key, self.store.read(self.key)):
@@ -76,11 +80,11 @@ def _require_known_format(where: str, stored: dict[str, Any]) -> None:
         )
 
 
-def _parse(store: Store, key: str, data: bytes) -> Entry | None:
+def _parse(store: Store, key: str, data: bytes) -> Output | None:
     try:
-        entry = Entry(store, json.loads(data))
-        _require_known_format(store.url(key), entry.manifest)
-        return entry if entry.key == key and entry.folder else None
+        output = Output(store, json.loads(data))
+        _require_known_format(store.url(key), output.manifest)
+        return output if output.key == key and output.folder else None
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
@@ -101,24 +105,20 @@ class Inventory:
                 ) from None
         stored = store.read_many(sorted(filter(_MANIFEST.fullmatch, store.listing("manifests"))))
         parsed = {key: _parse(store, key, data) for key, data in stored.items()}
-        self.unreadable = [key for key, entry in parsed.items() if entry is None]
-        entries = sorted(filter(None, parsed.values()), key=lambda entry: entry.label)
-        self.runs = {entry.run: entry for entry in entries if not entry.oracle_run}
-        self.pairs = [
-            entry
-            for entry in entries
-            if entry.oracle_run and {entry.run, entry.oracle_run} <= self.runs.keys()
+        self.unreadable = [key for key, output in parsed.items() if output is None]
+        outputs = sorted(filter(None, parsed.values()), key=lambda output: output.label)
+        self.runs = {output.run: output for output in outputs if output.kind == "tokens"}
+        self.outputs = [
+            output
+            for output in outputs
+            if output.run in self.runs and output.oracle_run in (None, *self.runs)
         ]
-
-    @property
-    def entries(self) -> list[Entry]:
-        return [*self.runs.values(), *self.pairs]
 
     def unowned_folders(self) -> list[str]:
         """Folders with commits whose manifest is gone."""
         commits = (key for key in self.store.listing("parts") if key.endswith(COMMIT_SUFFIX))
         folders = {key.rpartition("/")[0] for key in commits}
-        return sorted(folders - {entry.folder for entry in self.entries})
+        return sorted(folders - {output.folder for output in self.outputs})
 
     def require_runs(self, names: Iterable[str] = ()) -> None:
         if not self.runs:

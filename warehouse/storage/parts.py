@@ -1,4 +1,4 @@
-"""Writing a part: its Parquet files first, then the commit record that makes them count."""
+"""Writing a part: its Parquet files first, then the commit file that makes them count."""
 
 import uuid
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from tailwh.warehouse.columns import STORED
+from tailwh.warehouse.kinds import STORED
 from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX
 from tailwh.warehouse.storage.store import Store, digest, encode_json
 
@@ -21,17 +21,17 @@ _ARROW_TYPES = {
     "VARCHAR": pa.large_string(),
     "JSON": pa.large_string(),
 }
-_COUNTERS = {"doc", "pos", "context", "byte_start", "byte_end", "word_pos", "first_row"}
+_COUNTERS = {column.name for columns in STORED.values() for column in columns if column.counter}
 _ROW_GROUP_ROWS = 131_072
 
 SCHEMAS = {
-    kind: pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in columns])
-    for kind, columns in STORED.items()
+    table: pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in columns])
+    for table, columns in STORED.items()
 }
 
 
-def to_table(kind: str, columns: Mapping[str, Any]) -> pa.Table:
-    return pa.table({name: columns[name] for name in SCHEMAS[kind].names}, schema=SCHEMAS[kind])
+def to_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
+    return pa.table({name: columns[name] for name in SCHEMAS[table].names}, schema=SCHEMAS[table])
 
 
 def _encode(table: pa.Table) -> bytes:
@@ -58,27 +58,27 @@ def _encode(table: pa.Table) -> bytes:
 
 
 def commit_part(
-    store: Store, folder: str, tables: Mapping[str, pa.Table], record: Mapping[str, Any]
+    store: Store, folder: str, tables: Mapping[str, pa.Table], summary: Mapping[str, Any]
 ) -> None:
-    """`record` holds the rows' range as `start` and `end`; docs/storage.md lists the rest."""
-    stem = f"{folder}/{record['start']:015}-{record['end']:015}-{uuid.uuid4().hex[:12]}"
+    """`summary` holds the rows' range as `start` and `end`; docs/storage.md lists the rest."""
+    stem = f"{folder}/{summary['start']:015}-{summary['end']:015}-{uuid.uuid4().hex[:12]}"
     files = {}
-    for kind, table in tables.items():
+    for name, table in tables.items():
         if table.num_rows:
             data = _encode(table)
-            store.write(f"{stem}.{kind}.parquet", data)
-            files[kind] = {"size": len(data), "xxh3_128": xxhash.xxh3_128_hexdigest(data)}
-    record = {**record, "files": files}
-    store.write(stem + COMMIT_SUFFIX, encode_json({**record, "check": digest(record)}))
+            store.write(f"{stem}.{name}.parquet", data)
+            files[name] = {"size": len(data), "xxh3_128": xxhash.xxh3_128_hexdigest(data)}
+    summary = {**summary, "files": files}
+    store.write(stem + COMMIT_SUFFIX, encode_json({**summary, "check": digest(summary)}))
 
 
-def combine_records(records: list[dict[str, Any]]) -> dict[str, Any]:
-    """The record of adjacent parts taken as one."""
+def combine_summaries(summaries: list[dict[str, Any]]) -> dict[str, Any]:
+    """The summary of adjacent parts taken as one."""
     return {
-        **records[0],
-        "end": records[-1]["end"],
-        "documents": sum(record["documents"] for record in records),
-        "scored_documents": sum(record["scored_documents"] for record in records),
-        "devices": sorted({device for record in records for device in record["devices"]}),
-        "batch_tokens": max(record["batch_tokens"] for record in records),
+        **summaries[0],
+        "end": summaries[-1]["end"],
+        "documents": sum(summary["documents"] for summary in summaries),
+        "scored_documents": sum(summary["scored_documents"] for summary in summaries),
+        "devices": sorted({device for summary in summaries for device in summary["devices"]}),
+        "batch_tokens": max(summary["batch_tokens"] for summary in summaries),
     }

@@ -29,6 +29,11 @@ def gaps(covered: Sequence[Range], start: int, end: int) -> list[Range]:
     return [*missing, (start, end)] if start < end else missing
 
 
+def within(covered: Sequence[Range], start: int, end: int) -> list[Range]:
+    """The parts of [start, end) inside `covered`, which is sorted and disjoint."""
+    return gaps(gaps(covered, start, end), start, end)
+
+
 def size(ranges: Iterable[Range]) -> int:
     return sum(end - start for start, end in ranges)
 

@@ -124,13 +124,3 @@ class LocalStore(Store):
                     (self.local_folder / folder).rmdir()
                 except OSError:
                     break
-
-
-def open_store(location: str) -> Store:
-    if location.startswith("s3://"):
-        from tailwh.warehouse.storage.s3 import S3Store
-
-        return S3Store(location)
-    if "://" in location:
-        raise TailwhError(f"A warehouse is a folder or s3://BUCKET/PREFIX, not {location}.")
-    return LocalStore(location)

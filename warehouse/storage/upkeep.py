@@ -15,9 +15,9 @@ COMPACT_BYTES = 2**29
 _ABANDONED_SECONDS = 3600
 
 
-def _read_checked(ledger: Ledger, commit: Commit, kind: str) -> bytes | None:
-    data = ledger.store.read(commit.key(kind))
-    intact = xxhash.xxh3_128_hexdigest(data) == commit.record["files"][kind]["xxh3_128"]
+def _read_checked(ledger: Ledger, commit: Commit, table: str) -> bytes | None:
+    data = ledger.store.read(commit.key(table))
+    intact = xxhash.xxh3_128_hexdigest(data) == commit.summary["files"][table]["xxh3_128"]
     return data if intact else None
 
 
@@ -30,9 +30,9 @@ def verify(ledger: Ledger) -> Iterator[str]:
             yield commit.damage
             continue
         altered = [
-            commit.key(kind)
-            for kind in commit.record.get("files", ())
-            if commit.key(kind) not in ledger.listing or not _read_checked(ledger, commit, kind)
+            commit.key(table)
+            for table in commit.summary.get("files", ())
+            if commit.key(table) not in ledger.listing or not _read_checked(ledger, commit, table)
         ]
         yield from (f"{key} was altered: its checksum differs" for key in altered)
         try:
@@ -44,7 +44,7 @@ def verify(ledger: Ledger) -> Iterator[str]:
             yield f"{commit.stem} could not be marked: queries treat it as before"
     committed = {commit.stem for commit in ledger.commits}
     for name in filter(None, map(PART_NAME.match, ledger.listing)):
-        # Past the last commit, a part without a record is only an interrupted write.
+        # Past the last commit, a part without a summary is only an interrupted write.
         lost = ranges.gaps(ledger.covered, int(name[1]), int(name[2]))
         if name[0] not in committed and lost and _was_reached(ledger, int(name[2])):
             committed.add(name[0])
@@ -60,7 +60,7 @@ def mergeable(ledger: Ledger) -> list[list[Commit]]:
     groups: list[list[Commit]] = []
     group_bytes = 0
     for commit in ledger.live:
-        size = sum(file["size"] for file in commit.record["files"].values())
+        size = sum(file["size"] for file in commit.summary["files"].values())
         group_bytes += size
         if (
             groups
@@ -80,21 +80,21 @@ def compact(ledger: Ledger) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from tailwh.warehouse.storage.parts import combine_records, commit_part
+    from tailwh.warehouse.storage.parts import combine_summaries, commit_part
 
     for group in mergeable(ledger):
         tables: dict[str, list[pa.Table]] = {}
         for commit in group:
-            for kind in commit.record["files"]:
-                if (data := _read_checked(ledger, commit, kind)) is None:
-                    raise TailwhError(f"{commit.key(kind)} was altered. Run: tailwh verify")
-                tables.setdefault(kind, []).append(pq.ParquetFile(pa.BufferReader(data)).read())
+            for table in commit.summary["files"]:
+                if (data := _read_checked(ledger, commit, table)) is None:
+                    raise TailwhError(f"{commit.key(table)} was altered. Run: tailwh verify")
+                tables.setdefault(table, []).append(pq.ParquetFile(pa.BufferReader(data)).read())
         merged = {
-            kind: pa.concat_tables(parts, promote_options="default").combine_chunks()
-            for kind, parts in tables.items()
+            table: pa.concat_tables(parts, promote_options="default").combine_chunks()
+            for table, parts in tables.items()
         }
-        record = combine_records([commit.record for commit in group])
-        commit_part(ledger.store, ledger.folder, merged, record)
+        summary = combine_summaries([commit.summary for commit in group])
+        commit_part(ledger.store, ledger.folder, merged, summary)
 
 
 def sweep(ledger: Ledger) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu.common import Floats, exp
 from tailwh.ingest.kernels.cpu.reducer import threads
 from tailwh.ingest.kernels.cpu.simd import (
@@ -27,7 +28,6 @@ from tailwh.ingest.kernels.cpu.simd import (
     threaded,
     where,
 )
-from tailwh.ingest.model.devices import CPU_ATTENTION_FROM
 
 _TILE = 3 * WIDTH  # queries at a time
 _KEYS = 64  # keys at a time: their scores and values fit the first cache

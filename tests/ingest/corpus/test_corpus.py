@@ -15,8 +15,9 @@ import pytest
 from support import TAILWH
 
 from tailwh import TailwhError
-from tailwh.ingest.corpus import delimited, documents, formats, hub, open_corpus
-from tailwh.ingest.corpus.documents import ReadOptions
+from tailwh.ingest.corpus import delimited, documents, formats, hub
+from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.sources import open_corpus
 
 RECORDS = [
     {"id": "0012", "text": "NA"},

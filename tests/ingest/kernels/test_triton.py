@@ -11,6 +11,8 @@ from tailwh.ingest.kernels import choice
 from tailwh.ingest.kernels.cpu.reducer import CPU
 from tailwh.ingest.kernels.reference import REFERENCE
 
+pytestmark = pytest.mark.slow
+
 triton = pytest.importorskip("triton")
 
 

@@ -52,7 +52,7 @@ def test_tokens_placed_by_their_lengths_lie_where_the_tokenizers_offsets_say(nfc
     texts = ["".join(rng.choices(pieces, k=rng.randint(1, 12))) for _ in range(300)]
     quick, full = (tokenizer.encode(texts, offsets=wanted) for wanted in (False, True))
     for text, without, encoded in zip(map(Text, texts), quick, full, strict=True):
-        by_offsets = tokenizer.bounds(text, encoded.ids, encoded.offsets())
+        by_offsets = tokenizer.bounds(text, encoded.ids, encoded.offsets)
         assert tokenizer.bounds(text, without.ids, None).tolist() == by_offsets.tolist()
 
 

@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailwh.ingest.score.batches import Window, plan_batches
+from tailwh.ingest.score.batches import plan_batches
+from tailwh.ingest.stages import Window
 from tailwh.ingest.text.windows import Windowing, unit_of
 from tailwh.warehouse.storage import ranges
 
@@ -15,21 +16,21 @@ spans = st.lists(
 
 
 @seeded
-@given(st.integers(0, 200), st.integers(1, 40), st.integers(1, 40), st.integers(0, 60))
-def test_each_token_is_scored_once(length, context, stride, prompt):
-    stride = min(stride, context)
-    plan = list(Windowing(context, stride, True, False).plan(length, prompt))
-    assert [t for _, first, end in plan for t in range(first, end)] == list(
-        range(max(prompt, 1), length)
-    )
-    for start, first, end in plan:
-        assert end - 1 - start == min(context, length - 1)
-        assert start < first
-        assert end - first <= (context if start == 0 else stride)
+@given(st.integers(1, 12), st.integers(1, 12), spans)
+def test_each_token_of_the_intervals_is_scored_once(context, stride, intervals):
+    stride, intervals = min(stride, context), ranges.merge((a + 1, b + 1) for a, b in intervals)
+    plan = list(Windowing(context, stride, (0,), False).plan(30, intervals))
+    expected = [index for interval in intervals for index in range(*interval)]
+    assert [index for *_, targets in plan for index in targets] == expected
+    for start, end, targets in plan:
+        assert end - 1 - start == context
+        assert start < targets[0] <= targets[-1] < end
+        assert end - targets[0] <= (context if start == 0 else stride)
 
 
 def test_default_windows_roll_like_lm_eval():
-    assert list(Windowing(4, 4, True, False).plan(11, 1)) == [(0, 1, 5), (4, 5, 9), (6, 9, 11)]
+    plan = Windowing(4, 4, (0,), False).plan(11, [(1, 11)])
+    assert [(a, b, targets[0]) for a, b, targets in plan] == [(0, 5, 1), (4, 9, 5), (6, 11, 9)]
 
 
 def test_units_are_numbered_in_order_and_have_their_stated_size():
@@ -41,7 +42,9 @@ def test_units_are_numbered_in_order_and_have_their_stated_size():
 @seeded
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=60), st.integers(1, 400))
 def test_batches_hold_each_window_once_and_fit(lengths, limit):
-    windows = [Window(np.zeros(n + 1), n, False, doc, 0, 0) for doc, n in enumerate(lengths)]
+    windows = [
+        Window(np.zeros(n + 1), np.arange(n), False, doc, 0, 0) for doc, n in enumerate(lengths)
+    ]
     batches = plan_batches(windows, limit)
     assert sorted(w.doc for batch in batches for w in batch) == list(range(len(lengths)))
     for batch in batches:
@@ -50,7 +53,7 @@ def test_batches_hold_each_window_once_and_fit(lengths, limit):
 
 
 def test_short_windows_are_not_padded_to_a_long_one():
-    windows = [Window(np.zeros(n + 1), n, False, 0, 0, 0) for n in [500, 10, 9, 10]]
+    windows = [Window(np.zeros(n + 1), np.arange(n), False, 0, 0, 0) for n in [500, 10, 9, 10]]
     assert [len(batch) for batch in plan_batches(windows, 2048)] == [1, 3]
 
 

@@ -1,6 +1,8 @@
-"""Real Ray, on loopback."""
+"""Workers: processes on this machine, and a real Ray on loopback."""
 
+import sys
 import time
+from unittest import mock
 
 import psutil
 import pytest
@@ -8,13 +10,17 @@ import ray
 from ray.cluster_utils import Cluster
 from support import assert_same_rows
 
-from tailwh.ingest.score import ray_pool
+from tailwh.ingest.score import cluster as clusters
+from tailwh.ingest.score import processes
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def two_nodes():
     node = {"num_cpus": 1, "object_store_memory": 2**27}
-    with ray_pool.without_api_server():
+    # Ray's API server would ask cloud metadata addresses where it runs.
+    with mock.patch("ray._private.node.Node.start_api_server"):
         cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
     cluster.add_node(**node)
     yield cluster
@@ -37,23 +43,23 @@ def test_a_cluster_loses_a_worker_and_no_row(
 ):
     assert two_nodes.address.startswith("127.0.0.1:")
     assert not descendants("dashboard/dashboard.py")  # it would probe cloud metadata addresses
-    result, killed = ray_pool.RayPool._result, []
+    result, killed = clusters._Remote.answer, []
 
     def kill_after_the_first_result(self, reference):
         if not killed:
-            killed.extend(descendants("ray::Worker"))
+            killed.extend(descendants("ray::Actor"))
             for worker in killed:
                 worker.kill()
         return result(self, reference)
 
-    class Worker(ray_pool.Worker):
+    class Actor(clusters.Actor):
         def __init__(self, *arguments):
             if ray.get_runtime_context().was_current_actor_reconstructed:
                 time.sleep(6)  # as on a busy node
             super().__init__(*arguments)
 
-    monkeypatch.setattr(ray_pool, "Worker", Worker)
-    monkeypatch.setattr(ray_pool.RayPool, "_result", kill_after_the_first_result)
+    monkeypatch.setattr(clusters, "Actor", Actor)
+    monkeypatch.setattr(clusters._Remote, "answer", kill_after_the_first_result)
     wh.ingest(small, corpus, oracle=other, ray=two_nodes.address)
     assert killed
     notices = capfd.readouterr().err
@@ -63,9 +69,23 @@ def test_a_cluster_loses_a_worker_and_no_row(
     assert_same_rows(wh, undisturbed)
 
 
-def test_local_workers_finish_a_run_begun_by_a_shard(cli, wh, small, other, corpus, undisturbed):
+def test_local_workers_need_no_ray_and_outlive_a_death(
+    cli, wh, small, other, corpus, undisturbed, monkeypatch
+):
+    monkeypatch.delitem(sys.modules, "ray")
+    submit, killed = processes._Process.submit, []
+
+    def kill_the_first(self, task):
+        if not killed:
+            killed.append(self._child.kill())
+        return submit(self, task)
+
+    monkeypatch.setattr(processes._Process, "submit", kill_the_first)
     command = ["ingest", "--model", small, "--oracle", other, "--corpus", corpus]
     assert "partial" in cli(*command, "--shard", "1/3").out
-    assert "complete" in cli(*command, "--workers", 2).out
-    assert not ray.is_initialized()
+    result = cli(*command, "--workers", 2)
+    assert "complete" in result.out
+    assert result.err.count("A worker died") == 1
+    assert "ray" not in sys.modules
+    assert not descendants(processes.__name__)
     assert_same_rows(wh, undisturbed)

@@ -1,0 +1,26 @@
+"""Corpora: anything that a user names or passes becomes a stream of documents."""
+
+import os
+
+from tailwh.ingest.corpus import files, hub, memory
+from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.options import flag_of
+from tailwh.warehouse.errors import Notify, TailwhError
+
+
+def open_corpus(corpus: CorpusLike, options: ReadOptions, notify: Notify) -> Corpus:
+    if isinstance(corpus, os.PathLike):
+        source = files.open_files(os.fspath(corpus), options, notify)
+    elif not isinstance(corpus, str):
+        source = memory.from_memory(corpus)
+    elif corpus == "demo":
+        source = memory.demo()
+    elif corpus in hub.BUILT_IN or corpus.startswith("hf:"):
+        source = hub.open_dataset(corpus, options)
+    else:
+        source = files.open_files(corpus, options, notify)
+    for name in options.given():
+        if name not in source.accepts:
+            raise TailwhError(f"{flag_of(name)} does not apply to {source.label}. Leave it out.")
+    return Corpus(source, options, notify)

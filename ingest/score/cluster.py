@@ -1,0 +1,84 @@
+"""Workers on a Ray cluster."""
+
+import logging
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any, cast
+
+import ray
+
+from tailwh.ingest.score.scorer import Setup
+from tailwh.ingest.score.workers import Answer, Handle, Worker, worker_device
+from tailwh.ingest.stages import Task
+from tailwh.warehouse.errors import TailwhError, first_line
+
+
+class Actor:
+    """Ray warns of stored arguments to a constructor, and would unpickle a bare one every call."""
+
+    def __init__(self, threads: int) -> None:
+        self._worker = Worker(threads)
+        self._setup: Any = None
+
+    def up(self) -> None:
+        """Does nothing, so it is safe to retry without end."""
+
+    def score(self, stored_setup: list[Any], task: Task) -> Answer:
+        self._setup = self._setup or ray.get(stored_setup[0])
+        return self._worker.score(self._setup, task)
+
+
+class _Remote:
+    def __init__(self, actor: Any, stored_setup: list[Any]) -> None:
+        self._actor, self._stored_setup = actor, stored_setup
+
+    def start(self) -> Future[Any]:
+        # Ray fails calls to a restarting worker at once, and a restart can take any time.
+        return cast(Future[Any], self._actor.up.options(max_task_retries=-1).remote().future())
+
+    def submit(self, task: Task) -> Future[Any]:
+        return cast(Future[Any], self._actor.score.remote(self._stored_setup, task).future())
+
+    def answer(self, submitted: Future[Any]) -> Answer | None:
+        try:
+            return cast(Answer, submitted.result())
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, TailwhError):
+                raise error.cause from None
+            raise
+        except ray.exceptions.RayError:
+            return None
+
+
+class RayPool:
+    def __init__(
+        self, address: str | None, count: int | None, device: str | None, stack: ExitStack
+    ) -> None:
+        if not ray.is_initialized():
+            try:
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            except (ConnectionError, ValueError, RuntimeError) as error:
+                raise TailwhError(f"Cannot reach Ray at {address}: {first_line(error)}") from None
+            stack.callback(ray.shutdown)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = int(sum(node.get("GPU", 0) for node in nodes))
+        cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+        self.device = worker_device(device, gpus)
+        on_gpus = self.device == "cuda"
+        self._count = count or (gpus if on_gpus else len(cores))
+        most, kind = (gpus, "GPUs") if on_gpus else (sum(cores), "cores")
+        if not 0 < self._count <= most:
+            raise TailwhError(f"Ray has {most} {kind}, too few for {self._count or 1} workers.")
+        # The most threads each with which all workers still fit on the nodes.
+        sizes = range(1, max(cores, default=0) + 1)
+        fitting = (n for n in sizes if sum(c // n for c in cores) >= self._count)
+        self._threads = max(fitting, default=1)
+        self._resources = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": self._threads}
+
+    def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]:
+        remote = ray.remote(**self._resources, max_restarts=-1)(Actor)
+        stored_setup = [ray.put(setup)]
+        actors = [remote.remote(self._threads) for _ in range(self._count)]
+        for actor in actors:
+            stack.callback(ray.kill, actor)
+        return [_Remote(actor, stored_setup) for actor in actors]

@@ -1,0 +1,114 @@
+"""The plain types through which the stages of an ingest meet."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailwh.warehouse.storage.ranges import Range
+
+Ints = NDArray[np.int64]
+Columns = dict[str, Any]  # numpy or Arrow arrays of one length
+
+
+class Observer(Protocol):
+    def notice(self, message: str) -> None: ...
+
+    def stage(self, description: str) -> None: ...
+
+    def progress(self, label: str, done: int, total: int | None) -> None: ...
+
+
+class Document(NamedTuple):
+    text: str
+    prompt: str | None
+    meta: str
+
+
+class Documents(Protocol):
+    label: str
+
+    def __iter__(self) -> Iterator[Document]: ...
+
+    def fraction_read(self) -> float | None: ...
+
+
+@dataclass
+class TokenSequence:
+    """A document as the model reads it. Each model writes its own prefix over the first ids."""
+
+    document: Document
+    ids: Ints
+    intervals: list[Range]  # the indices of the ids that get rows
+    first_pos: int
+    text_columns: Callable[[], Columns]  # a value per row; made only where the rows are written
+    doc: int = 0
+    first_row: int = 0
+
+    def __post_init__(self) -> None:
+        self.rows = sum(end - start for start, end in self.intervals)
+
+
+class Window(NamedTuple):
+    tokens: Ints  # the input, then the last target
+    scored: Ints  # the places in the input whose next token gets a row
+    prefixed: bool  # whether the model's prefix replaces the first tokens
+    doc: int
+    pos: int  # of its first row
+    row: int
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) - 1
+
+
+@dataclass
+class Block:
+    """Adjacent rows whose windows are batched together."""
+
+    unit: int
+    start: int
+    end: int
+    windows: list[Window] = field(default_factory=list)
+    sequences: list[TokenSequence] = field(default_factory=list)
+
+
+class Measure(NamedTuple):
+    """What is computed for one output: its kind, and the indices of the models that it needs."""
+
+    kind: str
+    models: tuple[int, ...]
+
+
+class Task(NamedTuple):
+    """The part of a block that travels to a scorer."""
+
+    windows: list[Window]
+    wanted: dict[Measure, list[Range]]
+
+
+@dataclass
+class Scores:
+    """A task's result, batch by batch. From a GPU it may still be on its way."""
+
+    device: str
+    batch_tokens: int
+    batches: dict[Measure, list[tuple[Ints, NDArray[Any]]]] = field(default_factory=dict)
+    copies: list[Any] = field(default_factory=list)
+
+    def wait(self) -> None:
+        while self.copies:
+            self.copies.pop().synchronize()
+
+    def values(self, measure: Measure, start: int, end: int) -> NDArray[Any]:
+        """One line for each of these rows, in order."""
+        self.wait()
+        rows, values = map(np.concatenate, zip(*self.batches[measure], strict=True))
+        order = np.argsort(rows)
+        first, last = np.searchsorted(rows[order], [start, end])
+        return np.asarray(values[order[first:last]])
+
+
+Engine = Callable[[Iterator[Task]], Iterator[Scores]]  # answers in the tasks' order

@@ -1,0 +1,43 @@
+"""Commands whose options are the fields of a request."""
+
+from collections.abc import Callable
+from dataclasses import MISSING
+from inspect import Parameter, Signature
+from typing import Annotated, Any, cast
+
+import typer
+
+from tailwh.cli.options import WarehousePath
+from tailwh.ingest.options import Option, declared, flag_of
+
+
+def _parameter(field: Any, option: Option) -> Parameter:
+    kind, flag, default = option.typed_as or field.type.__origin__, field.name, field.default
+    if default is True:
+        flag, default = f"no_{flag}", False
+    shown = typer.Option(
+        flag_of(flag), metavar=option.metavar, help=option.help, rich_help_panel=option.group
+    )
+    default = Parameter.empty if default is MISSING else option.typed_default or default
+    annotation = cast(Any, Annotated)[kind, shown]
+    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def command_of(request: Any, run: Callable[[Any, str | None], None]) -> Callable[..., None]:
+    """`run` gets the request and --warehouse."""
+    options = sorted(declared(request), key=lambda pair: pair[0].kw_only)
+
+    def command(warehouse: str | None, **values: Any) -> None:
+        for field, option in options:
+            if field.default is True:
+                values[field.name] = not values[field.name]
+            elif option.parse and values[field.name] is not None:
+                values[field.name] = option.parse(values[field.name])
+        run(request(**values), warehouse)
+
+    where = Parameter("warehouse", Parameter.KEYWORD_ONLY, default=None, annotation=WarehousePath)
+    parameters = [*(_parameter(field, option) for field, option in options), where]
+    vars(command)["__signature__"] = Signature(parameters)
+    command.__name__, command.__doc__ = run.__name__, run.__doc__
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
