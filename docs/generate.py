@@ -64,7 +64,7 @@ def views_page():
 def analyses_page():
     connection, page = duckdb.connect(), _ANALYSES
     library = Library(Inventory(LocalStore(str(Path(__file__).parent))))
-    create(connection, [*views.definitions([], []), *library.checked_definitions()])
+    create(connection, [*views.definitions([]), *library.checked_definitions()])
     for name, analysis in analyses.built_in().items():
         header, columns = analysis.header, connection.sql(f"FROM {name}()").columns
         assert {c.strip() for c in header["Table"].split(",")} <= set(columns), name

@@ -194,10 +194,7 @@ def _figure(analysis: Analysis, table: Table, inventory: Inventory) -> Figure:
     return figure
 
 
-def require_drawable(analysis: Analysis | str, path: Path) -> None:
-    if isinstance(analysis, str) and analysis not in built_in():
-        raise TailwhError(f"{analysis} has no picture.")
-    analysis = built_in()[analysis] if isinstance(analysis, str) else analysis
+def require_drawable(analysis: Analysis, path: Path) -> None:
     if not charts.panels(analysis):
         drawn = ", ".join(name for name, other in built_in().items() if other.charts)
         raise TailwhError(
@@ -215,8 +212,7 @@ def draw(analysis: Analysis, table: Table, inventory: Inventory, format: str) ->
     return picture.getvalue()
 
 
-def save(analysis: Analysis | str, table: Table, inventory: Inventory, path: Path) -> None:
-    analysis = built_in()[analysis] if isinstance(analysis, str) else analysis
+def save(analysis: Analysis, table: Table, inventory: Inventory, path: Path) -> None:
     if not table.rows:
         raise TailwhError(f"{analysis.name} has no rows to draw.")
     with export.replacing(path) as temporary:
