@@ -7,6 +7,7 @@ from tailwh.ingest.model.files import find_model
 from tailwh.ingest.request import Request
 from tailwh.ingest.stages import Observer
 from tailwh.service import Service
+from tailwh.upkeep import tidy
 from tailwh.warehouse.storage.outputs import Inventory
 
 if TYPE_CHECKING:
@@ -29,6 +30,6 @@ def ingest(service: Service, request: Request, observer: Observer) -> "Outcome":
         outcome = Job(service.store, request, corpus, observer).run()
     finally:
         current = service.refresh_catalog()
-    service.tidy(outcome.outputs, _SMALL_PARTS_TO_COMPACT, current=current)
+    tidy(service, outcome.outputs, _SMALL_PARTS_TO_COMPACT, current=current)
     outcome.outputs = [output.reloaded() for output in outcome.outputs]
     return outcome

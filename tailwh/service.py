@@ -1,4 +1,4 @@
-"""Every operation on a warehouse. The Python API and the CLI are both skins over this."""
+"""Asking a warehouse. The Python API and the CLI are both skins over this."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,9 +12,8 @@ from tailwh.warehouse.sql import analyses, catalog
 from tailwh.warehouse.sql.analyses import Analysis
 from tailwh.warehouse.sql.session import Library, Session, Statement
 from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
-from tailwh.warehouse.storage import upkeep
 from tailwh.warehouse.storage.location import open_store
-from tailwh.warehouse.storage.outputs import Inventory, Output, remove_run
+from tailwh.warehouse.storage.outputs import Inventory
 
 Result = TypeVar("Result")
 Fetch = Callable[[Statement], Result]
@@ -127,42 +126,3 @@ class Service:
         if not text.strip():
             raise TailwhError('There is no SQL to run. Try: tailwh sql "FROM tokens LIMIT 5"')
         return self.execute(self.session(), text, fetch)
-
-    def tidy(self, outputs: list[Output], least_parts: int, *, current: bool) -> None:
-        if not current:  # a stale catalog still lists the parts that this would delete
-            return
-        for output in outputs:
-            with self.store.lock(f"{output.folder} upkeep"):
-                ledger = output.reloaded().ledger
-                if sum(len(group) - 1 for group in upkeep.mergeable(ledger)) >= least_parts - 1 > 0:
-                    upkeep.compact(ledger)
-                    ledger = output.reloaded().ledger
-                if len(ledger.live) == len(ledger.commits) or self.refresh_catalog():
-                    upkeep.sweep(ledger)
-
-    def compact(self) -> tuple[int, int]:
-        """Merge small parts. Returns how many there were before and after."""
-        before = self.session()
-        current = self.refresh_catalog()
-        self.tidy(before.inventory.outputs, 2, current=current)
-        return len(before.parts), len(Session(Inventory(self.store)).parts)
-
-    def verify(self) -> tuple[list[str], int]:
-        """What is damaged, and how many parts were checked."""
-        inventory = Inventory(self.store)
-        if not inventory.unreadable:
-            inventory.require_runs()
-        problems = [f"{key} is unreadable" for key in inventory.unreadable]
-        problems += [f"{folder} has no manifest" for folder in inventory.unowned_folders()]
-        for output in inventory.outputs:
-            problems += [f"{output.label}: {problem}" for problem in upkeep.verify(output.ledger)]
-        self.session(allow_empty=True)
-        return problems, sum(len(output.ledger.commits) for output in inventory.outputs)
-
-    def remove(self, runs: list[str]) -> None:
-        inventory = Inventory(self.store)
-        if not inventory.unreadable:
-            inventory.require_runs(runs)
-        for run in dict.fromkeys(runs):
-            remove_run(self.store, run)
-        self.refresh_catalog()

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tailwh.cli import upkeep
 from tailwh.cli.ingest import ingest
 from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
 from tailwh.cli.requests import command_of
@@ -152,32 +153,9 @@ def runs(
         notice(f"No runs in {service.store.root}. Make one: tailwh ingest --model gpt-neo-125m")
 
 
-@app.command()
-def rm(
-    run: Annotated[list[str], Argument(help="One or more runs.")], warehouse: WarehousePath = None
-) -> None:
-    """Remove runs, and the pairs that they are in."""
-    Service(warehouse, notice).remove(run)
-    print(inert(f"Removed {', '.join(run)}."))
-
-
-@app.command()
-def verify(warehouse: WarehousePath = None) -> None:
-    """Check every part against its checksum."""
-    problems, parts = Service(warehouse, notice).verify()
-    if problems:
-        print(*map(inert, problems), sep="\n", flush=True)
-        raise TailwhError(
-            "The warehouse is damaged. Repeat a run's ingest to recompute what it lost."
-        )
-    print(f"Checked {parts:,} part{'s' * (parts != 1)}: all intact.")
-
-
-@app.command()
-def compact(warehouse: WarehousePath = None) -> None:
-    """Merge small parts, which makes queries faster. Safe to interrupt."""
-    before, after = Service(warehouse, notice).compact()
-    print(f"Parts: {before:,} before, {after:,} now.")
+app.command()(upkeep.rm)
+app.command()(upkeep.verify)
+app.command()(upkeep.compact)
 
 
 @app.command()
