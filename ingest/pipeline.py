@@ -34,6 +34,7 @@ class Pipeline:
         writers: dict[Measure, Writer],
         planner: Planner,
         shard: tuple[int, int],
+        max_tokens: int | None,
         observer: Observer,
     ) -> None:
         self._ledgers = {measure: output.ledger for measure, output in outputs.items()}
@@ -41,7 +42,7 @@ class Pipeline:
         self._shard, self._shards = shard
         self._label = " + ".join(dict.fromkeys(output.run for output in outputs.values()))
         self._limits = {
-            measure: ledger.target(ledger.limit) or _UNLIMITED
+            measure: ledger.target(max_tokens) or _UNLIMITED
             for measure, ledger in self._ledgers.items()
         }
         self._missing = ranges.merge(chain(*self._wanted(0, _UNLIMITED).values()))
@@ -68,7 +69,6 @@ class Pipeline:
         return max(known, default=(0, 0))
 
     def _tasks(self) -> Iterator[Task]:
-        last_limit = max(ledger.limit or _UNLIMITED for ledger in self._ledgers.values())
         for block in self._planner.blocks(*self._resume_point()):
             if self._planner.corpus_rows is not None:
                 for ledger in self._ledgers.values():
@@ -77,11 +77,17 @@ class Pipeline:
             if task.wanted and block.unit % self._shards == self._shard:
                 self._unscored.append((block, task))
                 yield task
-            if block.end >= min(last_limit, self._missing[-1][1]):
+            if block.end >= self._missing[-1][1]:
                 return
 
-    def _report(self) -> None:
+    @property
+    def estimated_rows(self) -> int | None:
+        """Of a finished output."""
         end = min(self._planner.estimated_rows or _UNLIMITED, self._missing[-1][1])
+        return None if end == _UNLIMITED else end
+
+    def _report(self) -> None:
+        end = self.estimated_rows or _UNLIMITED
         left = ranges.size((start, min(stop, end)) for start, stop in self._missing if start < end)
         total = None if end == _UNLIMITED else max(left // self._shards, self.rows_scored)
         self._observer.progress(self._label, self.rows_scored, total)
@@ -90,8 +96,8 @@ class Pipeline:
         facts = {"devices": [scores.device], "batch_tokens": scores.batch_tokens}
         for measure, wanted in task.wanted.items():
             for start, end in wanted:
-                values = scores.values(measure, start, end)
-                self._writers[measure].add(block, start, end, values, **facts)
+                values, extras = scores.values(measure, start, end), scores.extras.get(measure)
+                self._writers[measure].add(block, start, end, values, extras, **facts)
         self.rows_scored += ranges.size(ranges.merge(chain(*task.wanted.values())))
         self._report()
 

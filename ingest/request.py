@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.keep_options import KeepOptions
 from tailwh.ingest.model.options import ModelOptions
 from tailwh.ingest.options import Option, count, must
 from tailwh.ingest.text.options import TextOptions
@@ -29,7 +30,7 @@ def _check_shard(_: str, shard: tuple[int, int]) -> None:
 
 
 @dataclass(frozen=True)
-class Request(TextOptions, ReadOptions, ModelOptions):
+class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
     model: Annotated[Any, Option("Models", "M", _MODELS, typed_as=list[str])]
     corpus: Annotated[CorpusLike, Option("Corpus", "C", _CORPORA, typed_as=str)] = "demo"
     _: KW_ONLY

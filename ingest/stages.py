@@ -21,10 +21,21 @@ class Observer(Protocol):
     def progress(self, label: str, done: int, total: int | None) -> None: ...
 
 
+class Word(NamedTuple):
+    text: str
+    meta: str
+
+
 class Document(NamedTuple):
     text: str
     prompt: str | None
     meta: str
+    where: str = ""  # its record, for messages
+    messages: list[dict[str, Any]] | None = None
+    tools: list[Any] | None = None
+    ids: Ints | None = None
+    prompt_ids: Ints | None = None
+    words: list[Word] | None = None
 
 
 class Documents(Protocol):
@@ -58,6 +69,7 @@ class Window(NamedTuple):
     doc: int
     pos: int  # of its first row
     row: int
+    closes: bool = False  # whether its last place predicts what follows the document's last row
 
     @property
     def length(self) -> int:
@@ -66,7 +78,7 @@ class Window(NamedTuple):
 
 @dataclass
 class Block:
-    """Adjacent rows whose windows are batched together."""
+    """Adjacent rows whose windows are batched together. Their numbers may have holes."""
 
     unit: int
     start: int
@@ -96,6 +108,7 @@ class Scores:
     device: str
     batch_tokens: int
     batches: dict[Measure, list[tuple[Ints, NDArray[Any]]]] = field(default_factory=dict)
+    extras: dict[Measure, dict[str, Any]] = field(default_factory=dict)  # what is not one per row
     copies: list[Any] = field(default_factory=list)
 
     def wait(self) -> None:

@@ -3,7 +3,8 @@
 from tailwh.service import Service
 from tailwh.warehouse.sql.session import Session
 from tailwh.warehouse.storage import upkeep
-from tailwh.warehouse.storage.outputs import Inventory, Output, remove_run
+from tailwh.warehouse.storage.outputs import Inventory, Output
+from tailwh.warehouse.storage.removal import finish_removals, remove_runs
 
 
 def tidy(service: Service, outputs: list[Output], least_parts: int, *, current: bool) -> None:
@@ -21,7 +22,10 @@ def tidy(service: Service, outputs: list[Output], least_parts: int, *, current: 
 
 def compact(service: Service) -> tuple[int, int]:
     """Merge small parts. Returns how many there were before and after."""
-    before = service.session()
+    store = service.store
+    finish_removals(store)
+    store.delete(upkeep.abandoned_writes(store.listing("manifests")))
+    before = service.session(allow_empty=Inventory(store).exists)
     current = service.refresh_catalog()
     tidy(service, before.inventory.outputs, 2, current=current)
     return len(before.parts), len(Session(Inventory(service.store)).parts)
@@ -29,11 +33,15 @@ def compact(service: Service) -> tuple[int, int]:
 
 def verify(service: Service) -> tuple[list[str], int]:
     """What is damaged, and how many parts were checked."""
+    finish_removals(service.store)
     inventory = Inventory(service.store)
-    if not inventory.unreadable:
+    if not inventory.exists:
         inventory.require_runs()
     problems = [f"{key} is unreadable" for key in inventory.unreadable]
-    problems += [f"{folder} has no manifest" for folder in inventory.unowned_folders()]
+    for folder in inventory.unowned_folders():
+        slug = folder.split("/")[1]
+        advice = "" if "+" in slug else f" (to delete it: tailwh rm {slug})"
+        problems.append(f"{folder} has no manifest{advice}")
     for output in inventory.outputs:
         problems += [f"{output.label}: {problem}" for problem in upkeep.verify(output.ledger)]
     service.session(allow_empty=True)
@@ -41,9 +49,5 @@ def verify(service: Service) -> tuple[list[str], int]:
 
 
 def remove(service: Service, runs: list[str]) -> None:
-    inventory = Inventory(service.store)
-    if not inventory.unreadable:
-        inventory.require_runs(runs)
-    for run in dict.fromkeys(runs):
-        remove_run(service.store, run)
+    remove_runs(service.store, runs)
     service.refresh_catalog()

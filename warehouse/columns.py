@@ -17,6 +17,7 @@ class Column:
     meaning: str
     derived: str | None = None  # SQL over stored columns; None if the column itself is stored
     hidden: bool = False
+    optional: bool = False  # NULL where a writer gives none
     from_text: bool = False  # rather than from a kernel
     counter: bool = False  # rises in small steps, so it is stored as differences
     bounds: tuple[float, float] = (-inf, inf)  # that rounding must not carry a value across
@@ -44,6 +45,7 @@ CORPUS = Column("corpus", "VARCHAR", "The corpus, as it was named")
 ORACLE_RUN = Column("oracle_run", "VARCHAR", "The oracle's run")
 DOC = _place("doc", "BIGINT", "The document's position in the corpus, from 0")
 POS = _place("pos", "INTEGER", "The token's position in the document, from 0")
+ROW = Column("row", "BIGINT", "Its number in the run", hidden=True, from_text=True, counter=True)
 
 
 def _placement(who: str) -> list[Column]:
@@ -71,6 +73,8 @@ TOKENS = [
     _place("byte_end", "INTEGER", "Where its span ends, exclusive; spans tile the text"),
     _place("word_pos", "INTEGER", "The position of its word in the document, from 0"),
     Column("word", "VARCHAR", "On the last token of a wholly scored word, the word", hidden=True),
+    Column("word_meta", "VARCHAR", "There too, its row's fields", hidden=True, optional=True),
+    ROW,
     *_placement("gold"),
     Column("sample_id", "INTEGER", "The control: one token drawn from the model's distribution"),
     *_placement("sample"),
@@ -90,6 +94,13 @@ TOKENS = [
     _logprob("mean_logprob", "Their unweighted mean log-probability"),
     Column("logprob_sd", "FLOAT", "Its standard deviation, dividing by V − 1"),
     _mass("uniform_tv", "Total variation from uniform, ½ Σ abs(p − 1/V)"),
+    Column(
+        "turn",
+        "INTEGER",
+        "In a conversation, the index of its message, from 0; otherwise NULL",
+        optional=True,
+        from_text=True,
+    ),
 ]
 
 DOCUMENTS = [
@@ -99,6 +110,9 @@ DOCUMENTS = [
     Column("bytes", "BIGINT", "The text's length in UTF-8"),
     Column("tokens", "BIGINT", "Its rows in tokens", "_stored_rows(first_row, all_rows, ranges)"),
     Column("meta", "JSON", "The record's other fields"),
+    Column("source", "JSON", "The conversation or the ids as they were given, or NULL"),
+    Column("ids", "INTEGER[]", "Its sequence, to run a model on it again", hidden=True),
+    Column("intervals", "INTEGER[]", "The starts and ends of the ids with rows", hidden=True),
     Column(
         "first_row", "BIGINT", "Rows that the corpus gives before it", hidden=True, counter=True
     ),
@@ -162,6 +176,30 @@ PAIRS = [
 ]
 SUPPORT_FLOOR = Column("support_floor", "DOUBLE", "The q under which a token counts as impossible")
 
+BOUNDARIES = [
+    DOC,
+    POS,
+    _logprob(
+        "before", "ln of the mass on tokens that begin with a space if this one does, else not"
+    ),
+    _logprob("opening", "ln B: the mass on tokens that begin with a space, and on the end of text"),
+    Column("closing", "FLOAT", "On a document's last row, ln B after it", from_text=True),
+]
+
+VOCABULARY = [
+    Column("token_id", "INTEGER", "A token that is among the run's top_ids", counter=True),
+    Column("token", "VARCHAR", "Its text"),
+]
+
+_PIECE = Column("piece", "BIGINT", "The first of the rows that share their ranges", counter=True)
+STATES = [DOC, POS, ROW, _PIECE, Column("state", "BLOB", "Each dimension's steps, as uint16")]
+STATE_RANGES = [
+    _PIECE,
+    Column("low", "FLOAT[]", "Each dimension's least value"),
+    Column("step", "FLOAT[]", "The size of its steps"),
+]
+HEAD = [Column("data", "BLOB", "A piece of the head's safetensors file")]
+
 WORDS = [
     RUN,
     DOC,
@@ -197,6 +235,10 @@ RUNS = [
     Column("batch_tokens", "INTEGER", "The largest batch setting used"),
     Column("versions", "JSON", "Versions of tailwh and its libraries when the run began"),
     Column("created", "TIMESTAMP", "When the run began, in UTC"),
+    Column("parameters", "BIGINT", "The model's number of parameters"),
+    Column("labels", "JSON", "What --label gave"),
+    Column("keeps", "VARCHAR[]", "What it keeps beside tokens: spectrum, states"),
+    Column("variations", "JSON", "Further settings that tell it from its siblings, or NULL"),
 ]
 
 VIEWS = {

@@ -6,7 +6,16 @@ from tailwh.warehouse import columns
 KINDS = {
     "tokens": {"tokens": columns.TOKENS, "documents": columns.DOCUMENTS},
     "pairs": {"pairs": columns.PAIRS},
+    "boundaries": {"boundaries": columns.BOUNDARIES},
+    "states": {
+        "states": columns.STATES,
+        "state_ranges": columns.STATE_RANGES,
+        "head": columns.HEAD,
+    },
 }
+# A further kind, "derived", has a user's own columns, which its manifest lists.
+
+KEPT = {"spectrum": "spectra", "states": "states"}  # by the word that follows --keep
 
 STORED = {
     table: [column for column in schema if column.derived is None]

@@ -10,7 +10,7 @@ _PASS_COST = 1 / 48
 
 
 class Batch:
-    """Windows, the longest first, padded on the right. Other arrays have one entry per row."""
+    """Windows, the longest first, padded on the right. Most arrays have one entry per row."""
 
     def __init__(self, windows: list[Window]) -> None:
         length = windows[0].length
@@ -26,6 +26,10 @@ class Batch:
         self.pos, self.rows = first_pos + step, first_row + step
         self.gold = self.tokens[owner, place + 1]
         self.places = owner * length + place  # among the flattened (window, length) states
+
+        closing = [(index, window) for index, window in enumerate(windows) if window.closes]
+        self.closing_places = np.array([i * length + w.length - 1 for i, w in closing], np.int64)
+        self.closed_rows = np.array([w.row + len(w.scored) - 1 for _, w in closing], np.int64)
 
 
 def plan_batches(windows: list[Window], batch_tokens: int) -> list[list[Window]]:

@@ -1,22 +1,27 @@
 """Windows in, scores out. The same code runs in one process and in every remote worker."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwh.ingest.kernels.choice import choose_reducer
+from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import Checkpoint, quiet_libraries
 from tailwh.ingest.model.split import SplitModel
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
-from tailwh.ingest.stages import Measure, Scores, Task
+from tailwh.ingest.stages import Ints, Measure, Scores, Task, Window
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
+
+_OF_STATES = ("states", "hidden")  # kept, or only passed on
 
 
 class Seat(NamedTuple):
@@ -25,6 +30,7 @@ class Seat(NamedTuple):
     checkpoint: Checkpoint
     prefix: tuple[int, ...]
     tokenizer_size: int
+    word_classes: Any = None
 
 
 @dataclass(frozen=True)
@@ -41,20 +47,25 @@ class Setup:
 class Scorer:
     def __init__(self, setup: Setup, undo: ExitStack, notify: Notify) -> None:
         self._setup, self._notify = setup, notify
-        self._models: dict[int, SplitModel] = {}
+        self.models: dict[int, SplitModel] = {}
         for index in sorted({i for measure in setup.measures for i in measure.models}):
             checkpoint = setup.seats[index].checkpoint
             model = checkpoint.load(setup.device)
             with torch.inference_mode():
-                self._models[index] = SplitModel(
+                self.models[index] = SplitModel(
                     model, checkpoint.label, setup.context, undo, notify
                 )
-        models = self._models.values()
+        models = self.models.values()
         self._device = next(iter(models)).device
         width = max(model.width for model in models)
         pairs = any(measure.kind == "pairs" for measure in setup.measures)
         self._reducer = choose_reducer(self._device, width, notify, pairs=pairs)
         self._chunk_rows = devices.choose_chunk_rows(self._device, width)
+        self._classes = {
+            index: self._word_classes(index)
+            for kind, (index, *_) in setup.measures
+            if kind == "boundaries"
+        }
         # A model that is not split holds a whole batch of logits.
         self.batch_tokens = setup.batch_tokens or devices.choose_batch_tokens(
             self._device, max(m.hidden_size if m.is_split else m.width // 8 for m in models)
@@ -79,15 +90,26 @@ class Scorer:
     def _score(self, task: Task) -> Scores:
         scores = Scores(devices.describe(self._device), self.batch_tokens)
         # Batches never depend on what is wanted, so a resumed or extended run repeats itself.
-        for windows in plan_batches(task.windows, self.batch_tokens):
-            measures = [
-                measure
-                for measure, wanted in task.wanted.items()
-                if any(ranges.within(wanted, w.row, w.row + len(w.scored)) for w in windows)
-            ]
-            if measures:
+        for windows in self._plan([window for window in task.windows if len(window.scored)]):
+            if measures := [m for m, rows in task.wanted.items() if _any_wanted(windows, rows)]:
                 self._score_batch(Batch(windows), measures, scores)
+        boundaries = {m: rows for m, rows in task.wanted.items() if m.kind == "boundaries"}
+        for windows in self._plan([window for window in task.windows if not len(window.scored)]):
+            if measures := [m for m, rows in boundaries.items() if _any_wanted(windows, rows)]:
+                self._score_batch(Batch(windows), measures, scores)
+        for measure, wanted in task.wanted.items():
+            if measure.kind == "states" and wanted[0][0] == 0:
+                scores.extras[measure] = {"head": self._saved_head(measure.models[0])}
         return scores
+
+    def _plan(self, windows: list[Window]) -> list[list[Window]]:
+        return plan_batches(windows, self.batch_tokens) if windows else []
+
+    def _saved_head(self, index: int) -> bytes:
+        from safetensors.torch import save
+
+        head: Any = self.models[index].head
+        return save(head.tensors())
 
     def _upload(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -97,7 +119,7 @@ class Scorer:
 
     def _states(self, index: int, batch: Batch) -> Tensor:
         """(windows × length, hidden size)"""
-        model, seat = self._models[index], self._setup.seats[index]
+        model, seat = self.models[index], self._setup.seats[index]
         tokens = batch.tokens.copy()
         tokens[batch.prefixed, : len(seat.prefix)] = seat.prefix
         if tokens.max() >= model.width:
@@ -107,41 +129,87 @@ class Scorer:
             )
         return model.body(self._upload(tokens[:, :-1].copy()).to(model.device)).flatten(0, 1)
 
+    def _chunks(
+        self, states: dict[int, Tensor], places: Ints, *, project: bool = True
+    ) -> Iterator[tuple[slice, dict[int, Tensor], dict[int, Tensor]]]:
+        """Some of the places at a time, with each model's states and logits there."""
+        on_device, chunks = self._upload(places), -(-len(places) // self._chunk_rows)
+        for chunk in range(chunks):
+            rows = slice(len(places) * chunk // chunks, len(places) * (chunk + 1) // chunks)
+            hidden = {i: state[on_device[rows].to(state.device)] for i, state in states.items()}
+            logits = {
+                i: self.models[i].head(h).to(on_device.device) for i, h in hidden.items() if project
+            }
+            yield rows, hidden, logits
+            logits.clear()  # so that the next chunk reuses this memory
+
     def _score_batch(self, batch: Batch, measures: list[Measure], scores: Scores) -> None:
-        gold, places = self._upload(batch.gold), self._upload(batch.places)
+        gold = self._upload(batch.gold)
         uniform = self._upload(uniforms(self._setup.seed, batch.doc, batch.pos))
         needed = {index for measure in measures for index in measure.models}
         states = {index: self._states(index, batch) for index in needed}
 
-        results: dict[Measure, list[Tensor]] = {measure: [] for measure in measures}
-        chunks = -(-len(gold) // self._chunk_rows)
-        for chunk in range(chunks):
-            rows = slice(len(gold) * chunk // chunks, len(gold) * (chunk + 1) // chunks)
-            logits = {  # each (rows, vocabulary)
-                index: self._models[index]
-                .head(hidden[places[rows].to(hidden.device)])
-                .to(gold.device)
-                for index, hidden in states.items()
-            }
-            for measure, result in results.items():
-                result.append(self._reduce(measure, logits, gold[rows], uniform[rows]))
-            del logits  # so that the next chunk reuses this memory
-
+        results: dict[Measure, list[Tensor]] = defaultdict(list)
+        project = any(measure.kind not in _OF_STATES for measure in measures)
+        for rows, hidden, logits in self._chunks(states, batch.places, project=project):
+            for measure in measures:
+                if measure.kind in _OF_STATES:
+                    results[measure].append(hidden[measure.models[0]].float())
+                else:
+                    results[measure].append(
+                        self._reduce(measure, logits, gold[rows], uniform[rows])
+                    )
         for measure, result in results.items():
-            values = torch.cat(result).to("cpu", non_blocking=True).numpy()
-            scores.batches.setdefault(measure, []).append((batch.rows, values))
+            scores.batches.setdefault(measure, []).append((batch.rows, _download(result)))
+
+        for measure in measures:
+            if measure.kind == "boundaries" and len(batch.closed_rows):
+                closings = scores.extras.setdefault(measure, {}).setdefault("closings", [])
+                closings.append((batch.closed_rows, self._closings(measure, states, batch)))
         if gold.is_cuda:
             scores.copies.append(torch.cuda.current_stream(gold.device).record_event())
+
+    def _closings(self, measure: Measure, states: dict[int, Tensor], batch: Batch) -> NDArray[Any]:
+        (index,), result = measure.models, []
+        for _, _, logits in self._chunks({index: states[index]}, batch.closing_places):
+            no_gold = logits[index].new_zeros(len(logits[index]), dtype=torch.int64)
+            values = self._reduce(measure, logits, no_gold, no_gold)
+            result.append(values[:, LAYOUTS["boundaries"].index["opening"]].clamp(max=0))
+        return _download(result)
 
     def _reduce(
         self, measure: Measure, logits: dict[int, Tensor], gold: Tensor, uniform: Tensor
     ) -> Tensor:
-        if measure.kind == "tokens":
-            return self._reducer.tokens(logits[measure.models[0]], gold, uniform)
+        reducer: Any = self._reducer
+        index = measure.models[0]
+        match measure.kind:
+            case "tokens":
+                return self._reducer.tokens(logits[index], gold, uniform)
+            case "spectra":
+                return cast(Tensor, reducer.spectra(logits[index]))
+            case "boundaries":
+                return cast(Tensor, reducer.boundaries(logits[index], gold, self._classes[index]))
         model, oracle = (logits[index] for index in measure.models)
         sizes = (self._setup.seats[index].tokenizer_size for index in measure.models)
         shared = min(*sizes, model.shape[1], oracle.shape[1])
         return self._reducer.pairs(model, oracle, gold, shared, self._setup.support_floor)
+
+    def _word_classes(self, index: int) -> Tensor:
+        """For every row of the head, which may be wider than the tokenizer."""
+        classes = np.zeros(self.models[index].width, np.int8)
+        known = self._setup.seats[index].word_classes[: len(classes)]
+        classes[: len(known)] = known
+        return self._upload(classes)
+
+
+def _any_wanted(windows: list[Window], wanted: list[ranges.Range]) -> bool:
+    """A window without rows serves the row before it."""
+    spans = ((w.row - (not len(w.scored)), w.row + len(w.scored)) for w in windows)
+    return any(ranges.within(wanted, *span) for span in spans)
+
+
+def _download(chunks: list[Tensor]) -> NDArray[Any]:
+    return torch.cat(chunks).to("cpu", non_blocking=True).numpy()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import combine_summaries, commit_part
 
 COMMIT_SECONDS = 10
-_COMMIT_ROWS = 2**20
+_COMMIT_BYTES = 2**28
 
 
 class Committer:
@@ -18,7 +19,7 @@ class Committer:
         self._output = output
         self._tables: list[dict[str, pa.Table]] = []
         self._summaries: list[dict[str, Any]] = []
-        self._last_commit = time.monotonic()
+        self._bytes, self._last_commit = 0, time.monotonic()
         self._thread = ThreadPoolExecutor(1, "tailwh-commit")
         self._commit: Future[None] | None = None
 
@@ -29,8 +30,9 @@ class Committer:
             self.flush()
         self._tables.append(tables)
         self._summaries.append(summary)
+        self._bytes += sum(table.nbytes for table in tables.values())
         overdue = time.monotonic() - self._last_commit >= COMMIT_SECONDS
-        if overdue or summary["end"] - self._summaries[0]["start"] >= _COMMIT_ROWS:
+        if overdue or self._bytes >= _COMMIT_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -38,11 +40,17 @@ class Committer:
         self._await_commit()
         pending, summaries, self._tables, self._summaries = self._tables, self._summaries, [], []
         if pending:
-            tables = {name: pa.concat_tables(p[name] for p in pending) for name in pending[0]}
-            where = self._output.store, self._output.folder
-            summary = combine_summaries(summaries)
-            self._commit = self._thread.submit(commit_part, *where, tables, summary)
-        self._last_commit = time.monotonic()
+            self._commit = self._thread.submit(self._write, pending, combine_summaries(summaries))
+        self._bytes, self._last_commit = 0, time.monotonic()
+
+    def _write(self, pending: list[dict[str, pa.Table]], summary: dict[str, Any]) -> None:
+        if not self._output.exists():
+            raise self._output.was_removed()
+        tables = {
+            name: pa.concat_tables(piece[name] for piece in pending if name in piece)
+            for name in dict.fromkeys(chain(*pending))
+        }
+        commit_part(self._output.store, self._output.folder, tables, summary)
 
     def _await_commit(self) -> None:
         commit, self._commit = self._commit, None

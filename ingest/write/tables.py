@@ -1,13 +1,15 @@
 """A block's scores and text as the tables of a part."""
 
+import json
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tailwh.ingest.stages import Block, Columns, Ints, TokenSequence
+from tailwh.ingest.stages import Block, Columns, Document, Ints, TokenSequence
 
 TokenTexts = Callable[[Ints], pa.Array]
 
@@ -27,11 +29,32 @@ def _anchored(block: Block, start: int, end: int) -> list[TokenSequence]:
 
 
 def keys(block: Block, start: int, end: int) -> Columns:
-    windows, rows = block.windows, slice(start - block.start, end - block.start)
-    sizes = [len(window.scored) for window in windows]
-    doc, first_row = np.repeat([(w.doc, w.row - w.pos) for w in windows], sizes, axis=0)[rows].T
-    places = np.concatenate([window.scored for window in windows])[rows]
-    return {"doc": doc, "pos": np.arange(start, end) - first_row, "context": places + 1}
+    windows = block.windows
+    sizes = np.array([len(window.scored) for window in windows])
+    doc, first_pos, first_row = np.repeat([(w.doc, w.pos, w.row) for w in windows], sizes, axis=0).T
+    step = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+    place, row = np.concatenate([window.scored for window in windows]), first_row + step
+    wanted = slice(*np.searchsorted(row, [start, end]))
+    columns = {"doc": doc, "pos": first_pos + step, "context": place + 1, "row": row}
+    return {name: values[wanted] for name, values in columns.items()}
+
+
+def sparse(rows: Ints, given: list[tuple[Ints, Any]]) -> pa.Array:
+    """A value for each of these rows that has one, and NULL for the others."""
+    values = np.full(len(rows), np.nan, np.float32)
+    for numbers, part in given:
+        inside = np.isin(numbers, rows)
+        values[np.searchsorted(rows, numbers[inside])] = part[inside]
+    return pa.array(values, mask=np.isnan(values))
+
+
+def _source(document: Document) -> str | None:
+    given = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name in ("messages", "tools", "prompt_ids", "ids")
+        if (value := getattr(document, name)) is not None
+    }
+    return json.dumps(given, default=str) if given else None
 
 
 def text_columns(block: Block, start: int, end: int) -> Columns:
@@ -52,6 +75,9 @@ def document_columns(block: Block, start: int, end: int) -> Columns:
         "prompt": [sequence.document.prompt for sequence in anchored],
         "bytes": list(map(len, encoded)),
         "meta": [sequence.document.meta for sequence in anchored],
+        "source": [_source(sequence.document) for sequence in anchored],
+        "ids": [sequence.ids.astype(np.int32) for sequence in anchored],
+        "intervals": [list(chain(*sequence.intervals)) for sequence in anchored],
         "first_row": [sequence.first_row for sequence in anchored],
         "all_rows": [sequence.rows for sequence in anchored],
         "text_id": list(map(xxhash.xxh3_64_hexdigest, encoded)),

@@ -1,38 +1,90 @@
 """One output's rows, from scores to a committer."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailwh.ingest.kernels.layout import LAYOUTS, broken_logits
-from tailwh.ingest.stages import Block
-from tailwh.ingest.write import tables
+from tailwh.ingest.stages import Block, Columns
+from tailwh.ingest.write import states, tables
 from tailwh.ingest.write.committer import Committer
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
+
+Tables = dict[str, Columns]
+
+
+class Piece(NamedTuple):
+    """A range of a block's rows, with their keys and values."""
+
+    block: Block
+    start: int
+    end: int
+    keys: Columns
+    values: NDArray[Any]
+    extras: Mapping[str, Any]
 
 
 class Writer:
     def __init__(self, output: Output, label: str, dtype: str, texts: tables.TokenTexts) -> None:
         self._kind, self._label, self._dtype, self._texts = output.kind, label, dtype, texts
+        self._spelt: NDArray[np.int64] = np.empty(0, np.int64)  # ids whose texts are stored
         self.committer = Committer(output)
 
-    def _tables(self, block: Block, start: int, end: int, values: Any) -> dict[str, pa.Table]:
-        layout, columns = LAYOUTS[self._kind], tables.keys(block, start, end)
-        if (broken := np.isnan(values[:, layout.index["entropy"]])).any():
-            doc = columns["doc"][broken.argmax()]
+    def _columns(self, piece: Piece) -> Columns:
+        layout = LAYOUTS[self._kind]
+        if self._kind in ("tokens", "pairs"):
+            self._refuse(piece, np.isnan(piece.values[:, layout.index["entropy"]]))
+        return piece.keys | layout.to_columns(piece.values)
+
+    def _refuse(self, piece: Piece, broken: NDArray[np.bool_]) -> None:
+        if broken.any():
+            doc = piece.keys["doc"][broken.argmax()]
             raise broken_logits(self._label, self._dtype, f"in document {doc}")
-        columns |= layout.to_columns(values)
-        if self._kind != "tokens":
-            return {self._kind: to_table(self._kind, columns)}
-        columns |= tables.text_columns(block, start, end)
+
+    def _plain(self, piece: Piece) -> Tables:
+        return {self._kind: self._columns(piece)}
+
+    def _tokens(self, piece: Piece) -> Tables:
+        columns = self._columns(piece) | tables.text_columns(*piece[:3])
         columns["token"] = self._texts(columns["token_id"])
         columns["top1_token"] = self._texts(columns["top1_id"])
-        documents = to_table("documents", tables.document_columns(block, start, end))
-        return {"tokens": to_table("tokens", columns), "documents": documents}
+        return {"tokens": columns, "documents": tables.document_columns(*piece[:3])}
 
-    def add(self, block: Block, start: int, end: int, values: NDArray[Any], **facts: Any) -> None:
-        summary = tables.summary(block, start, end) | facts
-        self.committer.add(self._tables(block, start, end, values), summary)
+    def _spectra(self, piece: Piece) -> Tables:
+        columns = self._columns(piece)
+        top_ids = pc.unique(pc.list_flatten(columns["top_ids"])).to_numpy().astype(np.int64)
+        new = np.setdiff1d(top_ids, self._spelt)
+        self._spelt = np.union1d(self._spelt, new)
+        return {"spectra": columns, "vocabulary": {"token_id": new, "token": self._texts(new)}}
+
+    def _boundaries(self, piece: Piece) -> Tables:
+        columns = self._columns(piece)
+        closings = piece.extras.get("closings", [])
+        return {"boundaries": columns | {"closing": tables.sparse(piece.keys["row"], closings)}}
+
+    def _states(self, piece: Piece) -> Tables:
+        self._refuse(piece, ~np.isfinite(piece.values).all(1))
+        rows, ranges = states.quantise(piece.values, piece.start)
+        made = {"states": piece.keys | rows, "state_ranges": ranges}
+        if piece.start == 0:  # as a part of the first commit, the head is verified and repaired
+            made["head"] = states.head_columns(piece.extras["head"])
+        return made
+
+    def add(
+        self,
+        block: Block,
+        start: int,
+        end: int,
+        values: NDArray[Any],
+        extras: Mapping[str, Any] | None = None,
+        **facts: Any,
+    ) -> None:
+        """`values` has a line for each of the block's rows from `start` to `end`."""
+        piece = Piece(block, start, end, tables.keys(block, start, end), values, extras or {})
+        made = getattr(self, f"_{self._kind}", self._plain)(piece)
+        summary = tables.summary(block, start, end) | {"rows": len(values)} | facts
+        self.committer.add({name: to_table(name, made[name]) for name in made}, summary)

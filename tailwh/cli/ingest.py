@@ -8,6 +8,7 @@ from tailwh.ingest.allocator import tune_memory
 from tailwh.ingest.request import Request
 from tailwh.output.terminal import inert, notice
 from tailwh.service import Service
+from tailwh.warehouse.kinds import KEPT
 
 if TYPE_CHECKING:
     from tailwh.ingest.job import Outcome
@@ -21,9 +22,14 @@ def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> No
         print("Nothing to do: those rows are already stored.")
     for output in outcome.outputs:
         ledger = output.ledger
+        if output.kind not in ("tokens", "pairs"):
+            continue
         status = "complete" if ledger.complete else "partial"
         documents = ledger.total("documents")
         size = f"{ledger.rows:,} tokens, {documents:,} document{'s' * (documents != 1)}"
+        kinds = {other.kind for other in outcome.outputs if other.run == output.run}
+        if output.kind == "tokens" and (kept := [k for k in KEPT.values() if k in kinds]):
+            size += f", with {' and '.join(kept)}"
         print(inert(f"  {output.label}: {size}, {status}"), flush=True)
         if max_tokens and ledger.rows > max_tokens:
             notice(

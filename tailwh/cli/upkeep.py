@@ -14,7 +14,7 @@ from tailwh.warehouse.errors import TailwhError
 def rm(
     run: Annotated[list[str], Argument(help="One or more runs.")], warehouse: WarehousePath = None
 ) -> None:
-    """Remove runs, and the pairs that they are in."""
+    """Remove runs, with all that they keep and the pairs that they are in."""
     upkeep.remove(Service(warehouse, notice), run)
     print(inert(f"Removed {', '.join(run)}."))
 

@@ -34,6 +34,7 @@ def literal(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value))}]"
     text = json.dumps(value) if isinstance(value, dict) else str(value)
+    text = text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -87,6 +88,8 @@ def _run_row(run: Output) -> str:
     summaries = [commit.summary for commit in ledger.live]
     values = {
         **run.manifest,
+        "labels": {},
+        **ledger.notes,
         "status": "complete" if ledger.complete else "partial",
         "tokens": ledger.rows,
         "documents": ledger.total("documents"),
@@ -103,12 +106,15 @@ def definitions(outputs: list[Output]) -> list[str]:
     made.append(_union("runs", columns.RUNS, (_run_row(o) for o in outputs if o.kind == "tokens")))
     for kind, tables in KINDS.items():
         for table, stored in tables.items():
-            public = columns.VIEWS[table]
+            if kind == "states":
+                continue
+            public = columns.VIEWS.get(table) or [columns.RUN, *stored]
             schema = [*public, *(c for c in stored if c.hidden), *_CLUSTER * (table == kind)]
             scans = (_scan(o, table, schema, _constants(o)) for o in outputs if o.kind == kind)
             names = ", ".join(identifier(column.name) for column in public)
             made.append(_union(f"_{table}", schema, scans))
-            made.append(f"VIEW {table} AS SELECT {names} FROM _{table}")
+            if table in columns.VIEWS:
+                made.append(f"VIEW {table} AS SELECT {names} FROM _{table}")
     made.append(
         """VIEW words AS
         SELECT run, doc, word_pos,

@@ -27,6 +27,11 @@ class Commit:
     summary: dict[str, Any]
     damage: str | None
 
+    @property
+    def rows(self) -> int:
+        """Fewer than its range has numbers, where those have holes."""
+        return int(self.summary.get("rows", self.end - self.start))
+
     def key(self, table: str) -> str:
         return f"{self.stem}.{table}.parquet"
 
@@ -72,6 +77,7 @@ class Ledger:
         self.damaged = [commit for commit in self.commits if commit.damage]
         self.limit = _stored_rows(summaries.get(f"{self.folder}/limit.json"))
         self.corpus_rows = _stored_rows(summaries.get(f"{self.folder}/end.json"))
+        self.notes = _stored_notes(summaries.get(f"{self.folder}/notes.json"))
 
     @cached_property
     def live(self) -> list[Commit]:
@@ -84,7 +90,7 @@ class Ledger:
 
     @property
     def rows(self) -> int:
-        return ranges.size(self.covered)
+        return sum(commit.rows for commit in self.live)
 
     @property
     def losses(self) -> list[Commit]:
@@ -115,6 +121,12 @@ class Ledger:
             self.store.write(f"{self.folder}/limit.json", encode_json({"rows": limit}))
             self.limit = limit
 
+    def add_notes(self, **notes: Any) -> None:
+        """Facts about an output that may change, unlike its manifest."""
+        if self.notes | notes != self.notes:
+            self.notes |= notes
+            self.store.write(f"{self.folder}/notes.json", encode_json(self.notes))
+
     def set_corpus_rows(self, rows: int) -> None:
         if rows != self.corpus_rows:
             self.store.write(f"{self.folder}/end.json", encode_json({"rows": rows}))
@@ -127,3 +139,10 @@ def _stored_rows(data: bytes | None) -> int | None:
         return int(json.loads(data or b"")["rows"])
     except (ValueError, KeyError, TypeError):
         return None
+
+
+def _stored_notes(data: bytes | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(data or b"{}"))
+    except (ValueError, TypeError):
+        return {}

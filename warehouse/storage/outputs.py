@@ -1,10 +1,11 @@
-"""Outputs: their manifests, names and removal."""
+"""Outputs: their manifests and names, and what a warehouse holds."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tailwh.warehouse.errors import TailwhError, unknown
@@ -13,6 +14,7 @@ from tailwh.warehouse.storage.store import Store, digest, encode_json
 from tailwh.warehouse.version import FORMAT, VERSION
 
 MARKER = "warehouse.json"
+REMOVING = ".removing"
 _MANIFEST = re.compile(r"manifests/[^/.][^/]*\.json")
 
 
@@ -33,20 +35,35 @@ class Output:
 
     @property
     def kind(self) -> str:
-        return "pairs" if self.oracle_run else "tokens"
+        return str(self.manifest.get("kind") or ("pairs" if self.oracle_run else "tokens"))
+
+    @property
+    def view(self) -> str | None:
+        """The name that a user gave to derived rows."""
+        return self.manifest.get("view")
 
     @property
     def label(self) -> str:
-        return f"{self.run} against {self.oracle_run}" if self.oracle_run else self.run
+        if self.oracle_run:
+            return f"{self.run} against {self.oracle_run}"
+        return self.run if self.kind == "tokens" else f"{self.run} ({self.view or self.kind})"
+
+    @cached_property
+    def _slug(self) -> str:
+        if self.oracle_run:
+            return f"{run_slug(self.run)}+{digest(self.oracle_run)[:8]}"
+        if self.view:
+            return f"{run_slug(self.run)}+derived-{digest(self.view.lower())[:8]}"
+        return run_slug(self.run) + ("" if self.kind == "tokens" else f"+{self.kind}")
 
     @property
     def key(self) -> str:
-        return f"manifests/{_slug(self.run, self.oracle_run)}.json"
+        return f"manifests/{self._slug}.json"
 
     @property
     def folder(self) -> str:
         # The identity is in the path, so a reused name can never adopt an old run's parts.
-        return f"parts/{_slug(self.run, self.oracle_run)}/{self.manifest['id']}"
+        return f"parts/{self._slug}/{self.manifest['id']}"
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -55,9 +72,22 @@ class Output:
     def reloaded(self) -> "Output":
         return Output(self.store, self.manifest)
 
+    def companion(self, kind: str, **facts: Any) -> "Output":
+        """This run's output of another kind, not yet claimed. `facts` are part of its identity."""
+        manifest = {"run": self.run, "run_id": self.manifest["id"], "kind": kind, **facts}
+        return Output(self.store, {"format": FORMAT, **manifest, "id": digest(manifest)[:16]})
+
+    def exists(self) -> bool:
+        stored = self.store.read_many([self.key]).get(self.key)
+        return stored is not None and self.manifest["id"].encode() in stored
+
+    def was_removed(self) -> TailwhError:
+        return TailwhError(f"{self.label} was removed while it was being filled, so it is gone.")
+
     def claim(self) -> "Output":
         """Store the manifest unless its name is taken. Returns the output that has the name."""
         if self.store.create(self.key, encode_json(self.manifest)):
+            _raise_format(self.store, self.manifest["format"])
             return self
         if stored := _parse(self.store, self.key, self.store.read(self.key)):
             return stored
@@ -67,9 +97,16 @@ class Output:
         raise TailwhError(f"{self.store.url(self.key)} is damaged. Remove the run with tailwh rm.")
 
 
-def _slug(run: str, oracle_run: str | None) -> str:
+def run_slug(run: str) -> str:
     readable = re.sub(r"[^a-z0-9]+", "-", run.lower()).strip("-")[:40] or "run"
-    return f"{readable}-{digest(run)[:8]}" + (f"+{digest(oracle_run)[:8]}" if oracle_run else "")
+    return f"{readable}-{digest(run)[:8]}"
+
+
+def _raise_format(store: Store, format: int) -> None:
+    """A warehouse has the newest format among its outputs, so old releases refuse it by name."""
+    marker = store.read_many([MARKER]).get(MARKER)
+    if marker and json.loads(marker)["format"] < format:
+        store.write(MARKER, encode_json({"format": format}))
 
 
 def _require_known_format(where: str, stored: dict[str, Any]) -> None:
@@ -103,16 +140,34 @@ class Inventory:
                 raise TailwhError(
                     f'{store.url(MARKER)} is damaged. It should read {{"format": {FORMAT}}}.'
                 ) from None
-        stored = store.read_many(sorted(filter(_MANIFEST.fullmatch, store.listing("manifests"))))
+        keys = sorted(store.listing("manifests"))
+        self.removing = {Path(key).stem for key in keys if key.endswith(REMOVING)}
+        stored = store.read_many(list(filter(_MANIFEST.fullmatch, keys)))
         parsed = {key: _parse(store, key, data) for key, data in stored.items()}
         self.unreadable = [key for key, output in parsed.items() if output is None]
         outputs = sorted(filter(None, parsed.values()), key=lambda output: output.label)
-        self.runs = {output.run: output for output in outputs if output.kind == "tokens"}
-        self.outputs = [
-            output
+        self.runs = {
+            output.run: output
             for output in outputs
-            if output.run in self.runs and output.oracle_run in (None, *self.runs)
-        ]
+            if output.kind == "tokens" and run_slug(output.run) not in self.removing
+        }
+        self.outputs = list(filter(self._has_its_runs, outputs))
+
+    def _has_its_runs(self, output: Output) -> bool:
+        run = self.runs.get(output.run)
+        if run is None or (output.oracle_run and output.oracle_run not in self.runs):
+            return False
+        return output.manifest.get("run_id") in (None, run.manifest["id"])
+
+    def companions(self, run: str) -> dict[str, Output]:
+        """A run's outputs by kind, less its pairs and derived views."""
+        own = (o for o in self.outputs if o.run == run and not (o.oracle_run or o.view))
+        return {output.kind: output for output in own}
+
+    def lacks(self, run: str, kind: str) -> bool:
+        """Whether some of the run's rows have none of this kind."""
+        found = self.companions(run)
+        return kind not in found or found[kind].ledger.rows < found["tokens"].ledger.rows
 
     def unowned_folders(self) -> list[str]:
         """Folders with commits whose manifest is gone."""
@@ -120,7 +175,13 @@ class Inventory:
         folders = {key.rpartition("/")[0] for key in commits}
         return sorted(folders - {output.folder for output in self.outputs})
 
-    def require_runs(self, names: Iterable[str] = ()) -> None:
+    def require_runs(self, names: Collection[str] = ()) -> None:
+        missing = not self.runs or any(name not in self.runs for name in names)
+        if missing and self.unreadable:
+            raise TailwhError(
+                f"{self.store.url(self.unreadable[0])} is damaged, so its run is left out.\n"
+                "Repeat that run's ingest, which repairs it and keeps its rows."
+            )
         if not self.runs:
             raise TailwhError(
                 f"There are no runs in {self.store.root}.\n"
@@ -134,19 +195,3 @@ class Inventory:
 def initialise(store: Store) -> None:
     if not Inventory(store).exists:
         store.create(MARKER, encode_json({"format": FORMAT}))
-
-
-def remove_run(store: Store, name: str) -> None:
-    """Remove a run and every pair that it is in. Manifests go first, so readers see no holes."""
-    inventory = Inventory(store)
-    own, as_oracle = _slug(name, None), f"+{digest(name)[:8]}"
-    keys = [
-        key
-        for folder in ("manifests", "parts")
-        for key in sorted(store.listing(folder))
-        if (slug := key.split("/")[1].removesuffix(".json")).partition("+")[0] == own
-        or slug.endswith(as_oracle)
-    ]
-    if not keys:
-        inventory.require_runs([name])
-    store.delete(keys)

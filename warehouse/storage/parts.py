@@ -15,12 +15,17 @@ from tailwh.warehouse.storage.store import Store, digest, encode_json
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),
     "INTEGER": pa.int32(),
+    "SMALLINT": pa.int16(),
+    "USMALLINT": pa.uint16(),
+    "UTINYINT": pa.uint8(),
+    "DOUBLE": pa.float64(),
     "FLOAT": pa.float32(),
-    "FLOAT[]": pa.list_(pa.float32()),
     "BOOLEAN": pa.bool_(),
     "VARCHAR": pa.large_string(),
     "JSON": pa.large_string(),
+    "BLOB": pa.large_binary(),
 }
+_ARROW_TYPES |= {f"{name}[]": pa.list_(kind) for name, kind in _ARROW_TYPES.items()}
 _COUNTERS = {column.name for columns in STORED.values() for column in columns if column.counter}
 _ROW_GROUP_ROWS = 131_072
 
@@ -31,13 +36,17 @@ SCHEMAS = {
 
 
 def to_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
-    return pa.table({name: columns[name] for name in SCHEMAS[table].names}, schema=SCHEMAS[table])
+    """An optional column may be left out, and is then NULL."""
+    rows = len(next(iter(columns.values())))
+    absent = {c.name: pa.nulls(rows) for c in STORED[table] if c.optional}
+    given = absent | dict(columns)
+    return pa.table({name: given[name] for name in SCHEMAS[table].names}, schema=SCHEMAS[table])
 
 
 def _encode(table: pa.Table) -> bytes:
     encodings = {}
     for field in table.schema:
-        if field.name in _COUNTERS:
+        if field.name in _COUNTERS and pa.types.is_integer(field.type):
             encodings[field.name] = "DELTA_BINARY_PACKED"
         elif field.type == pa.float32():
             encodings[field.name] = "BYTE_STREAM_SPLIT"
@@ -51,7 +60,7 @@ def _encode(table: pa.Table) -> bytes:
         use_dictionary=False,
         column_encoding=encodings,
         row_group_size=_ROW_GROUP_ROWS,
-        write_statistics=["doc", "pos"],
+        write_statistics=[name for name in ("doc", "pos") if name in table.column_names],
         store_schema=False,
     )
     return bytes(sink.getvalue())
@@ -77,6 +86,7 @@ def combine_summaries(summaries: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         **summaries[0],
         "end": summaries[-1]["end"],
+        "rows": sum(s.get("rows", s["end"] - s["start"]) for s in summaries),
         "documents": sum(summary["documents"] for summary in summaries),
         "scored_documents": sum(summary["scored_documents"] for summary in summaries),
         "devices": sorted({device for summary in summaries for device in summary["devices"]}),

@@ -76,6 +76,8 @@ class LocalStore(Store):
     def __init__(self, path: str) -> None:
         self.local_folder = Path(path).expanduser().resolve()
         self.root = self.local_folder.as_posix()
+        if any("\ud800" <= character <= "\udfff" for character in self.root):
+            raise TailwhError(f"DuckDB cannot open {self.root!r}, which is not UTF-8. Rename it.")
         if self.local_folder.is_file():
             raise TailwhError(f"{path} is a file. Give the warehouse's folder instead.")
 
@@ -98,16 +100,22 @@ class LocalStore(Store):
 
     def write(self, key: str, data: bytes) -> None:
         path = self.local_folder / key
-        path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             with temporary.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             temporary.replace(path)
+        except OSError as error:
+            raise TailwhError(
+                f"Cannot write to the warehouse {self.root}: {error.strerror}.\n"
+                "What was stored is safe. Mend that, and the same command goes on."
+            ) from None
         finally:
-            temporary.unlink(missing_ok=True)
+            with suppress(OSError):
+                temporary.unlink()
 
     def create(self, key: str, data: bytes) -> bool:
         with self.lock("create"):

@@ -2,13 +2,14 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import xxhash
 
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, DAMAGED_SUFFIX, PART_NAME, Commit, Ledger
+from tailwh.warehouse.storage.store import Stat
 
 COMPACT_ROWS = 2**21
 COMPACT_BYTES = 2**29
@@ -58,20 +59,20 @@ def _was_reached(ledger: Ledger, row: int) -> bool:
 def mergeable(ledger: Ledger) -> list[list[Commit]]:
     """Groups of adjacent parts that fit one compact part."""
     groups: list[list[Commit]] = []
-    group_bytes = 0
+    group_bytes = group_rows = 0
     for commit in ledger.live:
         size = sum(file["size"] for file in commit.summary["files"].values())
-        group_bytes += size
+        group_bytes, group_rows = group_bytes + size, group_rows + commit.rows
         if (
             groups
             and groups[-1][-1].end == commit.start
-            and commit.end - groups[-1][0].start <= COMPACT_ROWS
+            and group_rows <= COMPACT_ROWS
             and group_bytes <= COMPACT_BYTES
         ):
             groups[-1].append(commit)
         else:
             groups.append([commit])
-            group_bytes = size
+            group_bytes, group_rows = size, commit.rows
     return [group for group in groups if len(group) > 1]
 
 
@@ -97,6 +98,11 @@ def compact(ledger: Ledger) -> None:
         commit_part(ledger.store, ledger.folder, merged, summary)
 
 
+def abandoned_writes(listing: Mapping[str, Stat]) -> list[str]:
+    old = (key for key, stat in listing.items() if time.time() - stat.modified > _ABANDONED_SECONDS)
+    return [key for key in old if key.endswith(".tmp")]
+
+
 def sweep(ledger: Ledger) -> None:
     """Delete superseded parts, repaired ones, and what killed writers left long ago."""
     live = {commit.stem for commit in ledger.live}
@@ -116,4 +122,5 @@ def sweep(ledger: Ledger) -> None:
         if (name := PART_NAME.match(key))
         and verdicts.get(name[0], time.time() - stat.modified > _ABANDONED_SECONDS)
     ]
+    doomed += abandoned_writes(ledger.listing)
     ledger.store.delete(sorted(doomed, key=lambda key: not key.endswith(COMMIT_SUFFIX)))

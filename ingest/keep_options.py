@@ -1,0 +1,63 @@
+"""What a run keeps beside its tokens. None of it is part of the run's identity."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from tailwh.ingest.options import Option, Options
+from tailwh.warehouse.errors import TailwhError, unknown
+from tailwh.warehouse.kinds import KEPT
+
+_KEEP = "spectrum (the default for a new run), states or none. Repeatable; fills in later too."
+_LABEL = "Stored in runs.labels, such as step=1000. Repeatable."
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def _check_keep(_: str, keep: Any) -> None:
+    words = _listed(keep)
+    for word in words:
+        if word not in (*KEPT, "none"):
+            raise unknown("--keep", str(word), [*KEPT, "none"])
+    if "none" in words and len(set(words)) > 1:
+        raise TailwhError("--keep none contradicts the other --keep. Give one or the other.")
+
+
+def _pairs(label: Any) -> Iterator[tuple[str, Any]]:
+    for item in label.items() if isinstance(label, Mapping) else _listed(label):
+        key, value = item.partition("=")[::2] if isinstance(item, str) else item
+        value = value.item() if hasattr(value, "item") else value
+        if not str(key).strip() or (isinstance(item, str) and "=" not in item):
+            raise TailwhError(f"--label takes KEY=VALUE, such as step=1000, not {item!r}.")
+        yield str(key), value if isinstance(value, int) else str(value)
+
+
+def _check_label(_: str, label: Any) -> None:
+    list(_pairs(label))
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepOptions(Options):
+    keep: Annotated[
+        str | Sequence[str] | None, Option("What is kept", "WHAT", _KEEP, _check_keep, list[str])
+    ] = None
+    label: Annotated[
+        Mapping[str, Any] | str | Sequence[str] | None,
+        Option("What is kept", "KEY=VALUE", _LABEL, _check_label, list[str]),
+    ] = None
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return dict(_pairs(self.label))
+
+    def kinds(self, has: set[str], *, new: bool) -> list[str]:
+        """The kinds to fill beside tokens. A run that exists gains none unasked."""
+        asked = _listed(self.keep) or ["spectrum"] * new
+        kinds = {KEPT[word] for word in asked if word != "none"}
+        if new or kinds or "boundaries" in has:  # a few bytes, and words need them
+            kinds.add("boundaries")
+        if "none" not in asked:
+            kinds |= has & {*KEPT.values()}
+        return sorted(kinds)

@@ -1,0 +1,66 @@
+"""Notices about stored runs, with the command that mends each."""
+
+import shlex
+from typing import Any
+
+from tailwh.warehouse.storage.outputs import Output
+
+_NOT_ON_DISK = ("memory", "stdin")
+
+
+def _flags(options: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
+                words.append(flag)
+            elif item is not None and item is not False:
+                words += [flag, str(item)]
+    return words
+
+
+def refill_command(run: Output, keep: str) -> str:
+    """What adds `keep` to a run: a command where one can be given, and otherwise advice."""
+    manifest = run.manifest
+    if manifest.get("sampler"):
+        return f"repeat its tailwh generate with --keep {keep}"
+    if not manifest.get("model_source") or manifest["corpus"] in _NOT_ON_DISK:
+        return f"repeat its ingest with --keep {keep} (in Python, keep={keep!r})"
+    reading = {k: v for k, v in manifest["corpus_options"].items() if k != "revision"}
+    options = {
+        "model": manifest["model"],
+        "corpus": manifest["corpus"],
+        **reading,
+        "context": manifest["context"],
+        "stride": None if manifest["stride"] == manifest["context"] else manifest["stride"],
+        "no_bos": manifest["start_token_id"] is None,
+        **manifest.get("text_options", {}),
+        "dtype": None if manifest["dtype"] == "float32" else manifest["dtype"],
+        "seed": manifest["seed"] or None,
+        "max_tokens": run.ledger.limit,
+        "name": run.run,
+        "keep": keep,
+        "warehouse": run.store.root,
+    }
+    if "text_options" in manifest:  # these say what was asked for, which the fields above guess
+        asked = manifest["text_options"]
+        options |= {"no_bos": asked.get("no_bos"), "stride": asked.get("stride")}
+    return shlex.join(["tailwh", "ingest", *_flags(options)])
+
+
+def stale_warning(output: Output) -> str | None:
+    """Why the numbers of a run from an earlier release should not be used, if there is a reason."""
+    if output.kind != "tokens":
+        return None
+    if cause := output.ledger.notes.get("retired"):
+        return (
+            f"{output.run} was scored wrongly by an earlier release: {cause}. "
+            "Score it again under another name, and remove it with tailwh rm."
+        )
+    if output.manifest["format"] == 1 and output.manifest.get("dtype", "float32") != "float32":
+        return (
+            f"{output.run} comes from a release that sometimes rounded logits to "
+            f"{output.manifest['dtype']}, which can raise the loss by nats. Score it again."
+        )
+    return None
