@@ -36,7 +36,8 @@ tailwh query binned_gold_vs_expected --run RUN -p bins=20
 duckdb tailwh-warehouse/tailwh.duckdb "FROM binned_gold_vs_expected(runs := ['RUN'], bins := 20)"
 ```
 
-Every analysis takes `runs`, a list of names or NULL for all. Results share these columns:
+Every analysis takes `runs`, a list of names or NULL for all. Those that estimate something also
+take [`by` and `cluster`](own-analyses.md#subsets-and-clusters). Results share these columns:
 
 | column | meaning |
 |---|---|
@@ -45,7 +46,7 @@ Every analysis takes `runs`, a list of names or NULL for all. Results share thes
 | `X`* | A further estimate, which comes with `X_se`, `X_ci_low` and `X_ci_high` |
 | `control_…` | The same estimate with the sampled token in the gold's place |
 | `in_blocks` | True under 20 documents: the interval then describes those documents only |
-| `subset` | The value of the field named in `by`; NULL where a document lacks it |
+| `subset` | The value of the field or class named in `by`; NULL where a document lacks it |
 | `warning` | A reason to distrust the row. The CLI also prints it |
 
 [Theory](theory.md) gives the definitions and the method of the intervals.
@@ -77,6 +78,8 @@ def analyses_page():
         page += f"\n## {name}\n\n**{analysis.question}** One row per {header['Grain']}.{needs}\n"
         page += f"\n{header['Reading']}\n\n"
         for key, default in analysis.options.items():
+            if key in analyses.SLICING:
+                continue
             page += f"- `{key}` (default {default}): {header[f'Parameter {key}']}\n"
         page += "- Columns: " + ", ".join(listed).replace("*", "\\*") + "\n"
     return page

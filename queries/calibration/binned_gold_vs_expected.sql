@@ -1,11 +1,10 @@
 -- Question: Is the gap still there among positions with the same expected probability?
--- Grain: run and bin, or run, subset and bin
+-- Grain: run and bin
 -- Reading: Positions are binned by Σp², and a positive gap means that the model is heavier-tailed
 --   than the text there. The gap cannot leave the range from gap_min to gap_max. Empty bins have
 --   no row, and a sparse one has a widened interval or none.
 -- Parameter bins: How many bins.
 -- Parameter equal_count: Give each bin an equal number of the run's tokens, not an equal width.
--- Parameter by: Split by a metadata field, such as meta.pile_set_name.
 -- Table: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap, ci_low, ci_high,
 --   control_gap
 -- Chart: y=gap y_label="gold − expected probability" x=expected_prob
@@ -13,32 +12,36 @@
 -- Chart: y=gap y_label="the same, magnified" x=expected_prob x_label="expected probability, Σp²"
 --   null=0 control=control_gap
 -- Section: 2 Controlling for expected probability
-CREATE MACRO binned_gold_vs_expected(runs := NULL, bins := 10, equal_count := false, "by" := NULL)
-AS TABLE
+CREATE MACRO binned_gold_vs_expected(
+    runs := NULL, bins := 10, equal_count := false, "by" := NULL, cluster := NULL
+) AS TABLE
 WITH edges AS (
     SELECT run, list_slice(
         quantile_disc(simpson::FLOAT, list_transform(range(bins::INTEGER), lambda i: i / bins)), 2, -1
     ) AS cuts
     FROM _tokens WHERE equal_count AND _selected(run, runs) GROUP BY run
 ),
-binned AS NOT MATERIALIZED (
-    SELECT *, _equal_width_bin(simpson, bins) AS bin FROM _subsets(runs, "by") WHERE NOT equal_count
-    UNION ALL
-    SELECT t.*, len(list_filter(cuts, lambda cut: cut < simpson))::DOUBLE
-    FROM _subsets(runs, "by") t JOIN edges USING (run) WHERE equal_count
+known AS NOT MATERIALIZED (
+    FROM sliced('tokens', runs, "by", cluster) WHERE gold_logprob IS NOT NULL AND simpson IS NOT NULL
+),
+by_width AS NOT MATERIALIZED (SELECT *, _equal_width_bin(simpson, bins) AS bin FROM known),
+by_count AS NOT MATERIALIZED (
+    SELECT *, len(list_filter(cuts, lambda cut: cut < simpson)) AS bin FROM known JOIN edges USING (run)
 ),
 clusters AS (
-    SELECT run, subset, bin, any_value(in_blocks) AS in_blocks, count(*) AS n,
+    SELECT run, unnest(_about(subset, in_blocks, warning)), bin, count(*) AS n,
         sum(simpson) AS expected, sum(sqrt(simpson)) AS most,
         sum(gold_prob) AS gold, sum(sample_prob) AS sampled
-    FROM binned WHERE _require_count(bins, 'bins', 1000) GROUP BY run, subset, bin, cluster
+    FROM query_table(CASE WHEN equal_count THEN 'by_count' ELSE 'by_width' END)
+    WHERE _require_count(bins, 'bins', 1000)
+    GROUP BY run, bin, _cell
 ),
 means AS (
-    SELECT run, subset, bin::INTEGER AS bin, in_blocks, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, in_blocks, warning, bin::INTEGER AS bin, sum(n)::BIGINT AS tokens,
         sum(expected) / sum(n) AS expected_prob, sum(gold) / sum(n) AS gold_prob,
         sum(most - expected) / sum(n) AS gap_max,
         _ratio(gold - expected, n) AS seen, _ratio(sampled - expected, n) AS drawn
-    FROM clusters GROUP BY run, subset, bin, in_blocks
+    FROM clusters GROUP BY ALL
 ),
 estimates AS (
     SELECT *, _for_bin(seen, tokens, expected_prob, expected_prob * gap_max) AS gold,
@@ -49,5 +52,5 @@ SELECT run, subset,
     CASE WHEN equal_count THEN coalesce(cuts[nullif(bin, 0)], 0) ELSE bin / bins END AS bin_low,
     CASE WHEN equal_count THEN coalesce(cuts[bin + 1], 1) ELSE (bin + 1) / bins END AS bin_high,
     tokens, expected_prob, gold_prob, unnest(_main(gold, 'gap')),
-    -expected_prob AS gap_min, gap_max, unnest(_further(control, 'control_gap')), in_blocks
+    -expected_prob AS gap_min, gap_max, unnest(_further(control, 'control_gap')), in_blocks, warning
 FROM estimates ORDER BY run, subset, bin;

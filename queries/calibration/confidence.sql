@@ -3,22 +3,24 @@
 -- Reading: gap is confidence − accuracy, so a positive one is overconfidence. A sparse bin has a
 --   widened interval or none.
 -- Parameter bins: How many bins of equal width.
--- Table: run, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high, control_gap
+-- Table: run, subset, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high,
+--   control_gap
 -- Chart: y=gap y_label="confidence − accuracy" x=confidence control=control_gap null=0
 -- Section: 9.1 Overconfidence
-CREATE MACRO confidence(runs := NULL, bins := 10) AS TABLE
+CREATE MACRO confidence(runs := NULL, bins := 10, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, _equal_width_bin(top1_mass, bins) AS bin, any_value(in_blocks) AS in_blocks,
+    SELECT run, unnest(_about(subset, in_blocks, warning)), _equal_width_bin(top1_mass, bins) AS bin,
         count(*) AS n, sum(top1_mass) AS claimed,
         count_if(token_id = top1_id) AS hits, count_if(sample_id = top1_id) AS sampled_hits
-    FROM _tokens WHERE _selected(run, runs) AND _require_count(bins, 'bins', 1000)
-    GROUP BY run, bin, cluster
+    FROM sliced('tokens', runs, "by", cluster)
+    WHERE top1_mass IS NOT NULL AND _require_count(bins, 'bins', 1000)
+    GROUP BY run, bin, _cell
 ),
 means AS (
-    SELECT run, bin, in_blocks, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, in_blocks, warning, bin, sum(n)::BIGINT AS tokens,
         sum(claimed) / sum(n) AS confidence, sum(hits) / sum(n) AS accuracy,
         _ratio(claimed - hits, n) AS seen, _ratio(claimed - sampled_hits, n) AS drawn
-    FROM clusters GROUP BY run, bin, in_blocks
+    FROM clusters GROUP BY ALL
 ),
 estimates AS (
     -- Here a hit can be as rare as a miss.
@@ -28,5 +30,5 @@ estimates AS (
     FROM means
 )
 SELECT run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
-    unnest(_main(gold, 'gap')), unnest(_further(control, 'control_gap')), in_blocks
-FROM estimates ORDER BY run, bin;
+    unnest(_main(gold, 'gap')), unnest(_further(control, 'control_gap')), in_blocks, warning, subset
+FROM estimates ORDER BY run, subset, bin;

@@ -2,21 +2,25 @@
 -- Grain: run and document
 -- Reading: gap is the mean of g − Σp². Intervals rest on the document's blocks of 512 tokens, so
 --   a short one has none.
--- Table: run, doc, tokens, loss, gap, ci_low, ci_high, control_gap, opening
+-- Table: run, subset, doc, tokens, loss, gap, ci_low, ci_high, control_gap, opening
 -- Chart: y=gap y_label="gold − expected probability" x=loss x_label="the document's loss (nats)"
 --   null=0 style=scatter
-CREATE MACRO by_document(runs := NULL) AS TABLE
+CREATE MACRO by_document(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, doc, count(*) AS n, -sum(gold_logprob) AS loss,
+    SELECT run, subset, any_value(warning) AS warning, doc, count(*) AS n, -sum(gold_logprob) AS loss,
         sum(gold_prob - simpson) AS gold, sum(sample_prob - simpson) AS sampled
-    FROM _tokens WHERE _selected(run, runs) GROUP BY run, doc, _block_cluster(doc, pos)
+    FROM sliced('tokens', runs, "by", cluster) WHERE gold_logprob IS NOT NULL
+    GROUP BY run, subset, doc, _block_cluster(doc, pos)
 ),
 estimates AS (
-    SELECT run, doc, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, warning, doc, sum(n)::BIGINT AS tokens,
         _ratio(gold, n) AS seen, _ratio(sampled, n) AS control, _ratio(loss, n) AS nats
-    FROM clusters GROUP BY run, doc
+    FROM clusters GROUP BY ALL
 ),
 openings AS (SELECT run, doc, left(text, 24) AS opening FROM _documents WHERE _selected(run, runs))
 SELECT run, doc, tokens, unnest(_main(seen, 'gap')), unnest(_further(control, 'control_gap')),
-    unnest(_further(nats, 'loss')), opening
-FROM estimates LEFT JOIN openings USING (run, doc) ORDER BY run, doc;
+    unnest(_further(nats, 'loss')), opening, CASE WHEN cluster IS NULL THEN warning ELSE _warnings(
+        CASE WHEN _is_untestable(warning) THEN _gold_warning() END,
+        'a row is about one document, so cluster does not change its interval.'
+    ) END AS warning, subset
+FROM estimates LEFT JOIN openings USING (run, doc) ORDER BY run, doc, subset;

@@ -31,7 +31,7 @@ widest AS (
     GROUP BY a.run, b.run
 )
 SELECT widest.*, surprisal_b - surprisal_a AS diff,
-    trim(_excerpt(text, byte_start, byte_end)) AS passage, warning
+    trim(_excerpt(text, byte_start, byte_end)) AS passage, doubt AS warning
 FROM widest
 JOIN (FROM _documents WHERE _selected(run, runs)) d ON d.run = run_a AND d.doc = widest.doc
 JOIN _differences() USING (run_a, run_b)

@@ -3,12 +3,12 @@
 -- Reading: The reference is the uniform distribution, or the one-hot on the model's top token.
 --   kl_to is KL(p ‖ reference) and kl_from is KL(reference ‖ p), in nats. kl_to a one-hot is
 --   infinite, so it has no row.
--- Table: run, reference, metric, tokens, distance, ci_low, ci_high
+-- Table: run, subset, reference, metric, tokens, distance, ci_low, ci_high
 -- Chart: y=distance y_label="mean distance" facet="concat_ws(', ', reference, metric)"
 -- Section: 3.2 Diversity
-CREATE MACRO distances(runs := NULL) AS TABLE
+CREATE MACRO distances(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, any_value(in_blocks) AS in_blocks, count(*) AS n, unnest([
+    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n, unnest([
         {reference: 'uniform', metric: 'kl_to', total: sum(ln(support_size) - entropy)},
         {reference: 'uniform', metric: 'kl_from', total: -sum(ln(support_size) + mean_logprob)},
         {reference: 'uniform', metric: 'tv', total: sum(uniform_tv)},
@@ -19,11 +19,13 @@ WITH clusters AS (
         {reference: 'one_hot', metric: 'euclidean',
             total: sum(sqrt(greatest(simpson + 1 - 2 * top1_mass, 0)))}
     ], recursive := true)
-    FROM _tokens WHERE _selected(run, runs) GROUP BY run, cluster
+    FROM sliced('tokens', runs, "by", cluster, false) WHERE entropy IS NOT NULL
+    GROUP BY run, _cell
 ),
 estimates AS (
-    SELECT run, reference, metric, in_blocks, sum(n)::BIGINT AS tokens, _ratio(total, n) AS mean
-    FROM clusters GROUP BY run, reference, metric, in_blocks
+    SELECT run, subset, in_blocks, warning, reference, metric, sum(n)::BIGINT AS tokens,
+        _ratio(total, n) AS mean
+    FROM clusters GROUP BY ALL
 )
-SELECT run, reference, metric, tokens, unnest(_main(mean, 'distance')), in_blocks
-FROM estimates ORDER BY run, reference DESC, metric;
+SELECT run, reference, metric, tokens, unnest(_main(mean, 'distance')), in_blocks, warning, subset
+FROM estimates ORDER BY run, subset, reference DESC, metric;

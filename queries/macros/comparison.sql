@@ -38,21 +38,24 @@ SELECT a.run AS run_a, b.run AS run_b, nullif(concat_ws(' ',
         '{} and {} read different corpora; only documents of equal number and text are compared.',
         a.run, b.run
     ) END
-), '') AS warning
+), '') AS doubt
 FROM described a, described b;
 
--- Each run's paired excess of entropy over the best run with its tokenizer.
-CREATE MACRO _entropy_over_best(chosen) AS TABLE
-WITH compared AS (FROM compare_models(chosen)),
-oriented AS (
-    SELECT CASE WHEN loss.diff > 0 THEN run_b ELSE run_a END AS run,
-        CASE WHEN loss.diff > 0 THEN run_a ELSE run_b END AS versus,
-        h.*, sign(loss.diff) AS direction, abs(loss.diff) AS lead
-    FROM compared loss JOIN compared h USING (run_a, run_b)
-    WHERE loss.metric = 'loss' AND h.metric = 'entropy' AND loss.diff <> 0
+-- Each run's paired excess of entropy over the best run with its tokenizer, by loss over all subsets.
+CREATE MACRO _entropy_over_best(chosen, field, cluster_field) AS TABLE
+WITH compared AS (FROM compare_models(chosen, field, cluster_field)),
+leads AS (
+    SELECT run_a, run_b, sum(diff * tokens) / sum(tokens) AS lead
+    FROM compared WHERE metric = 'loss' GROUP BY ALL
+),
+best AS (
+    SELECT run_a, run_b, sign(lead) AS direction, CASE WHEN lead > 0 THEN run_b ELSE run_a END AS run,
+        CASE WHEN lead > 0 THEN run_a ELSE run_b END AS versus
+    FROM leads WHERE lead <> 0
+    QUALIFY row_number() OVER (PARTITION BY run ORDER BY abs(lead) DESC, versus) = 1
 )
-SELECT run, versus, tokens, in_blocks, warning, {
+SELECT run, versus, subset, tokens, in_blocks, warning, {
     value: direction * diff, se: se, ci_low: least(direction * ci_low, direction * ci_high),
     ci_high: greatest(direction * ci_low, direction * ci_high), df: NULL::BIGINT
 } AS flatter
-FROM oriented QUALIFY row_number() OVER (PARTITION BY run ORDER BY lead DESC, versus) = 1;
+FROM best JOIN compared USING (run_a, run_b) WHERE metric = 'entropy';

@@ -28,8 +28,12 @@ CREATE MACRO _jackknife(estimate, left_out) AS list_transform(
 )[1];
 
 -- An aggregate over one row per cluster: sum(total) / sum(weight).
+-- A cluster that lacks either is left out.
 CREATE MACRO _ratio(total, weight) AS list_transform(
-    [{a: sum(total::DOUBLE), b: sum(weight::DOUBLE), parts: list({a: total::DOUBLE, b: weight::DOUBLE})}],
+    [{
+        a: sum(total::DOUBLE) FILTER (weight IS NOT NULL), b: sum(weight::DOUBLE) FILTER (total IS NOT NULL),
+        parts: list({a: total::DOUBLE, b: weight::DOUBLE}) FILTER (total IS NOT NULL AND weight IS NOT NULL)
+    }],
     lambda r: list_transform(
         [{a: r.a, b: r.b}],
         lambda s: _jackknife(s.a / s.b, list_transform(r.parts, lambda p: (s.a - p.a) / (s.b - p.b)))

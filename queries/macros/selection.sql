@@ -18,42 +18,9 @@ CREATE MACRO _comes_before(first_run, second_run, runs) AS coalesce(
     first_run < second_run
 );
 
--- A field by its exact name, as a dotted path, or as a path that starts at the `meta` column.
-CREATE MACRO _field(meta, path) AS list_transform(
-    ['/' || replace(replace(path::VARCHAR, '~', '~0'), '/', '~1')],
-    lambda pointer: coalesce(
-        json_extract_string(meta, pointer),
-        json_extract_string(meta, replace(pointer, '.', '/')),
-        json_extract_string(meta, replace(regexp_replace(pointer, '^/meta\.', '/'), '.', '/'))
-    )
-)[1];
-
--- Tokens, each with its document's value of a field. A subset of few documents gets blocks.
-CREATE MACRO _subsets(chosen, field) AS TABLE
-WITH labelled AS (
-    SELECT run, doc, meta, _field(meta, field) AS subset
-    FROM _documents WHERE _selected(run, chosen) AND tokens > 0
-),
-checked AS (
-    SELECT _require(
-        count(subset) > 0 OR count(*) = 0,
-        'No document has the field ' || field || '. The first has: ' || json_structure(first(meta))
-    ) AS found
-    FROM labelled
-),
-sized AS (
-    SELECT run, doc, subset, _few_documents(count(*) OVER (PARTITION BY run, subset)) AS few
-    FROM labelled, checked WHERE found
-)
-SELECT *, NULL::VARCHAR AS subset FROM _tokens WHERE field IS NULL AND _selected(run, chosen)
-UNION ALL
-SELECT
-    t.* REPLACE (
-        CASE WHEN few THEN _block_cluster(doc, pos) ELSE _document_cluster(doc) END AS cluster,
-        few AS in_blocks
-    ),
-    subset
-FROM _tokens t JOIN sized USING (run, doc)
-WHERE field IS NOT NULL AND _selected(t.run, chosen);
-
-CREATE MACRO _excerpt(text, low, high) AS decode(encode(text)[greatest(low, 0) + 1 : high], 'ignore');
+-- Bytes of a text, less any split character at either end. DuckDB 1.5's decode(…, 'ignore') lets
+-- one through at the end, so the whole characters are picked out by their lead bytes, in hex.
+CREATE MACRO _excerpt(text, low, high) AS decode(unhex(regexp_extract(
+    hex(encode(text)[greatest(low, 0) + 1 : high]),
+    '^(?:[89AB].)*((?:[0-7].|[CD]...|E.....|F.......)*)', 1
+)));

@@ -1,28 +1,29 @@
--- How often sampled and gold tokens fall in each slice. `counts` names a table of
--- (run, in_blocks, cluster, gold_slice, model_slice, n). Every cluster counts in every slice.
+-- How often sampled and gold tokens fall in each slice. `counts` names a table of (run, subset,
+-- in_blocks, warning, _cell, gold_slice, model_slice, n). Every cluster counts in every slice.
 CREATE MACRO _slices(counts) AS TABLE
-WITH events AS (
-    SELECT run, cluster, slice, sum(gold) AS gold, sum(sampled) AS sampled
+WITH numbered AS NOT MATERIALIZED (SELECT *, _join_key(run, subset) AS part FROM query_table(counts)),
+events AS (
+    SELECT part, _cell, slice, sum(gold) AS gold, sum(sampled) AS sampled
     FROM (
-        SELECT run, cluster, unnest([gold_slice, model_slice]) AS slice,
+        SELECT part, _cell, unnest([gold_slice, model_slice]) AS slice,
             unnest([n, 0]) AS gold, unnest([0, n]) AS sampled
-        FROM query_table(counts)
+        FROM numbered
     )
     WHERE slice IS NOT NULL GROUP BY ALL
 ),
-sizes AS (SELECT run, in_blocks, cluster, sum(n) AS n FROM query_table(counts) GROUP BY ALL),
+sizes AS (SELECT part, run, subset, in_blocks, warning, _cell, sum(n) AS n FROM numbered GROUP BY ALL),
 estimates AS (
-    SELECT run, slice, in_blocks, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, in_blocks, warning, slice, sum(n)::BIGINT AS tokens,
         sum(gold)::BIGINT AS gold_count, sum(sampled)::BIGINT AS model_count,
         _ratio(coalesce(sampled - gold, 0), n) AS excess
     FROM sizes
-    JOIN (SELECT DISTINCT run, slice FROM events) USING (run)
-    LEFT JOIN events USING (run, slice, cluster)
-    GROUP BY run, slice, in_blocks
+    JOIN (SELECT DISTINCT part, slice FROM events) USING (part)
+    LEFT JOIN events USING (part, slice, _cell)
+    GROUP BY ALL
 )
 SELECT run, slice, tokens, gold_count, model_count,
     gold_count / tokens AS gold_share, model_count / tokens AS model_share,
-    unnest(_main(gap, 'gap')), in_blocks
+    unnest(_main(gap, 'gap')), in_blocks, warning, subset
 FROM (SELECT *, _if_enough(excess, gold_count + model_count) AS gap FROM estimates);
 
 -- Decade d holds probabilities in [10^-(d+1), 10^-d), and decade 0 includes 1.

@@ -4,24 +4,30 @@
 --   oracle's over the model's, so a negative one means that the oracle is less diverse. At order 1
 --   it is the difference in entropy.
 -- Needs: an oracle (rows in pairs)
--- Table: run, oracle_run, hill_order, tokens, diversity, oracle_diversity, diff, ci_low, ci_high
+-- Table: run, oracle_run, subset, hill_order, tokens, diversity, oracle_diversity, diff, ci_low,
+--   ci_high
 -- Chart: y=diff y_label="ln (oracle's / model's Hill number)" x=hill_order x_label=order null=0
 -- Section: 10.3 Better models
-CREATE MACRO diversity_vs_oracle(runs := NULL) AS TABLE
+CREATE MACRO diversity_vs_oracle(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, oracle_run, count(*) AS n, unnest(_hill_orders()) AS hill_order,
+    SELECT run, oracle_run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
+        unnest(_hill_orders()) AS hill_order,
         unnest(_log_diversities(power_half, entropy, simpson, power3, top1_mass)) AS p,
         unnest(_log_diversities(
             oracle_power_half, oracle_entropy, oracle_simpson, oracle_power3, oracle_top1_mass
         )) AS q
-    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run, cluster
+    FROM sliced('pairs', runs, "by", cluster, false)
+    WHERE entropy IS NOT NULL AND oracle_entropy IS NOT NULL
+    GROUP BY run, oracle_run, _cell
 ),
 estimates AS (
-    SELECT run, oracle_run, hill_order, exp(sum(p) / sum(n)) AS diversity,
+    SELECT run, oracle_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
+        hill_order, exp(sum(p) / sum(n)) AS diversity,
         exp(sum(q) / sum(n)) AS oracle_diversity, _ratio(q - p, n) AS paired
-    FROM clusters GROUP BY run, oracle_run, hill_order
+    FROM clusters GROUP BY ALL
 )
 SELECT run, oracle_run, hill_order, tokens, diversity, oracle_diversity,
-    unnest(_main(paired, 'diff')), in_blocks, warning
+    unnest(_main(paired, 'diff')), in_blocks,
+    _warnings(doubt, warning) AS warning, subset
 FROM estimates JOIN _oracles(runs) USING (run, oracle_run)
-ORDER BY run, oracle_run, list_position(_hill_orders(), hill_order);
+ORDER BY run, oracle_run, subset, list_position(_hill_orders(), hill_order);

@@ -5,26 +5,28 @@
 --   It can be large where the gap is 0, since errors in both directions cancel.
 -- Needs: an oracle (rows in pairs)
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
--- Table: run, oracle_run, prob_low, prob_high, model_mass, oracle_mass, gap, ci_low, ci_high,
---   mistake_share
+-- Table: run, oracle_run, subset, prob_low, prob_high, model_mass, oracle_mass, gap, ci_low,
+--   ci_high, mistake_share
 -- Chart: y=gap y_label="(model − oracle mass) / their mean" null=0
 --   per="(model_mass + oracle_mass) / 2" x="prob_high / sqrt(10)" x_label="the model's probability"
 --   x_scale=log
 -- Chart: y=mistake_share y_label="share of that mass on mistakes" x="prob_high / sqrt(10)"
 --   x_label="the model's probability" x_scale=log
 -- Section: 13.2 The safe zone
-CREATE MACRO mistakes_by_probability(runs := NULL, c := 10) AS TABLE
+CREATE MACRO mistakes_by_probability(runs := NULL, c := 10, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, oracle_run, n, unnest(range(10)) AS d,
+    SELECT run, oracle_run, subset, in_blocks, warning, n, unnest(range(10)) AS d,
         unnest(model_mass) AS p, unnest(oracle_mass) AS q, unnest(mistake_mass) AS mistaken
-    FROM _mass_by_decade(runs, c)
+    FROM _mass_by_decade(runs, c, "by", cluster)
 ),
 estimates AS (
-    SELECT run, oracle_run, d, sum(p) / sum(n) AS model_mass, sum(q) / sum(n) AS oracle_mass,
+    SELECT run, oracle_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
+        d, sum(p) / sum(n) AS model_mass, sum(q) / sum(n) AS oracle_mass,
         sum(mistaken) / sum(n) AS mistake_mass, _ratio(p - q, n) AS excess, _ratio(mistaken, p) AS wrong
-    FROM clusters GROUP BY run, oracle_run, d HAVING sum(p + q) > 0
+    FROM clusters GROUP BY ALL HAVING sum(p + q) > 0
 )
 SELECT run, oracle_run, _decade_low(d, 9) AS prob_low, _decade_high(d) AS prob_high, tokens,
     model_mass, oracle_mass, unnest(_main(excess, 'gap')), mistake_mass,
-    unnest(_further(wrong, 'mistake_share')), in_blocks, warning
-FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run, d;
+    unnest(_further(wrong, 'mistake_share')), in_blocks,
+    _warnings(doubt, warning) AS warning, subset
+FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run, subset, d;

@@ -5,29 +5,33 @@
 --   same oracle.
 -- Needs: an oracle (rows in pairs)
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
--- Table: run, oracle_run, median_safe_size, safe_mass, ci_low, ci_high, mistake_mass, growth
+-- Table: run, oracle_run, subset, median_safe_size, safe_mass, ci_low, ci_high, mistake_mass,
+--   growth
 -- Chart: y=safe_mass y_label="mass in the safe zone"
 -- Chart: y=mistake_mass y_label="mass on mistakes"
 -- Section: 13.1 The safe zone
-CREATE MACRO safe_zone(runs := NULL, c := 10) AS TABLE
+CREATE MACRO safe_zone(runs := NULL, c := 10, "by" := NULL, cluster := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, oracle_run, count(*) AS n,
+    SELECT run, oracle_run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
         sum(_for_ratio(c, safe_mass_c4, safe_mass, safe_mass_c100)) AS safe,
         sum(_for_ratio(c, mistake_mass_c4, mistake_mass, mistake_mass_c100)) AS mistaken
-    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run, cluster
+    FROM sliced('pairs', runs, "by", cluster, false) WHERE safe_mass IS NOT NULL
+    GROUP BY run, oracle_run, _cell
 ),
 estimates AS (
-    SELECT run, oracle_run, _ratio(safe, n) AS zone, _ratio(mistaken, n) AS wrong
-    FROM clusters GROUP BY run, oracle_run
+    SELECT run, oracle_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
+        _ratio(safe, n) AS zone, _ratio(mistaken, n) AS wrong
+    FROM clusters GROUP BY ALL
 ),
 sizes AS (
-    SELECT run, oracle_run,
+    SELECT run, oracle_run, subset AS its_subset,
         median(_for_ratio(c, safe_size_c4, safe_size, safe_size_c100)) AS median_safe_size
-    FROM _pairs WHERE _selected(run, runs) GROUP BY run, oracle_run
+    FROM sliced('pairs', runs, "by", cluster, false) GROUP BY ALL
 )
-SELECT run, oracle_run, tokens, median_safe_size, unnest(_main(zone, 'safe_mass')),
-    unnest(_further(wrong, 'mistake_mass')),
-    versus, growth_tokens, unnest(_further(growth, 'growth')), in_blocks, warning
-FROM estimates JOIN sizes USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
-LEFT JOIN _safe_zone_growth(runs, c) USING (run, oracle_run)
-ORDER BY run, oracle_run;
+SELECT e.run, e.oracle_run, e.tokens, median_safe_size, unnest(_main(zone, 'safe_mass')),
+    unnest(_further(wrong, 'mistake_mass')), versus, g.tokens AS growth_tokens,
+    unnest(_further(growth, 'growth')), e.in_blocks, _warnings(doubt, e.warning) AS warning, e.subset
+FROM estimates e JOIN sizes USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
+LEFT JOIN _safe_zone_growth(runs, c, "by", cluster) g
+    ON g.run = e.run AND g.oracle_run = e.oracle_run AND g.subset IS NOT DISTINCT FROM e.subset
+WHERE e.subset IS NOT DISTINCT FROM its_subset ORDER BY e.run, e.oracle_run, e.subset;

@@ -27,6 +27,7 @@ from tailwh.warehouse.storage.outputs import Inventory
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _COLOURS += ["#882255", "#999933", "#332288"]
 _MARKERS = "osD^vP<X>"
+_MOST_FACETS = 48
 _FORMATS = (".png", ".svg", ".pdf")
 _BOUNDS_COLOUR, _GREY = "#ececec", "#555555"
 _STYLE: Any = {
@@ -59,25 +60,40 @@ def _label(text: str) -> str:
     return inert(text).replace("$", r"\$").replace(r"\n", "\n")
 
 
+def _is_split(points: list[Row]) -> bool:
+    return any(point["row"].get("subset") is not None for point in points)
+
+
+def _subset(point: Row) -> str:
+    subset = point["row"].get("subset")
+    return "(no value)" if subset is None else str(subset)
+
+
 def _series(points: list[Row], inventory: Inventory) -> list[Series]:
     # By age, so that a new run never changes an old one's colour.
     order = sorted(inventory.runs, key=lambda r: (inventory.runs[r].manifest.get("created", ""), r))
     pairs = {(p["row"].get("run"), p["row"].get("oracle_run")) for p in points}
     several_oracles = len(pairs) > len(dict(pairs))
-    grouped: dict[tuple[str, Any], list[Row]] = {}
+    split = _is_split(points)
+    grouped: dict[tuple[str, str | None, str | None], list[Row]] = {}
     for point in points:
         row = point["row"]
-        other = row.get("subset") or row.get("run_a") or (several_oracles and row["oracle_run"])
-        grouped.setdefault((row.get("run") or row.get("run_b", "all"), other), []).append(point)
-    one_run = len({run for run, _ in grouped}) == 1 and len(grouped) > 1
+        other = row.get("run_a") or (row["oracle_run"] if several_oracles else None)
+        subset = _subset(point) if split else None
+        grouped.setdefault((row.get("run") or row.get("run_b", "all"), other, subset), []).append(
+            point
+        )
+    kinds = list(dict.fromkeys(key[1:] for key in grouped))
+    one_run = len({run for run, _, _ in grouped}) == 1 and len(grouped) > 1
     series = []
-    for number, ((run, other), members) in enumerate(grouped.items()):
+    for number, ((run, other, subset), members) in enumerate(grouped.items()):
         place = order.index(run) if run in order else number
         paired = "run_a" in members[0]["row"]
         label = f"{other} → {run}" if paired else f"{run}: {other}" if other else run
         colour = _COLOURS[(number if one_run else place) % len(_COLOURS)]
-        marker = _MARKERS[(number if other else place) % len(_MARKERS)]
-        series.append(Series(_plain(label), colour, marker, members))
+        shape = kinds.index((other, subset)) if split else number if other else place
+        label = f"{label}: {subset}" if split else label
+        series.append(Series(_plain(label), colour, _MARKERS[shape % len(_MARKERS)], members))
     return series
 
 
@@ -165,6 +181,15 @@ def _add_legend(figure: Figure, cells: list[Cell], series: list[Series]) -> None
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(entries) / columns))
 
 
+def _facet_by_subset(points: list[Row]) -> None:
+    """With several runs, each subset gets a panel, or their curves would hide each other."""
+    runs = {(p["row"].get("run"), p["row"].get("run_a"), p["row"].get("run_b")) for p in points}
+    titles = [", ".join(filter(None, [str(p.get("facet", "")), _subset(p)])) for p in points]
+    if len(runs) > 1 and len(set(titles)) <= _MOST_FACETS:
+        for point, title in zip(points, titles, strict=True):
+            point |= {"facet": title, "row": point["row"] | {"subset": None}}
+
+
 def _figure(analysis: Analysis, table: Table, inventory: Inventory) -> Figure:
     cells: list[Cell] = []
     for panel in charts.panels(analysis):
@@ -172,6 +197,8 @@ def _figure(analysis: Analysis, table: Table, inventory: Inventory) -> Figure:
             points = charts.points(panel, table)
         except TailwhError as error:
             raise TailwhError(f"A Chart line of {analysis.name} is wrong: {error}") from None
+        if panel.x and _is_split(points):
+            _facet_by_subset(points)
         titles = dict.fromkeys(str(point.get("facet", "")) for point in points)
         cells += [(panel, title, points) for title in titles]
     series = _series(points, inventory)
@@ -191,6 +218,13 @@ def _figure(analysis: Analysis, table: Table, inventory: Inventory) -> Figure:
             rule = axes.axhline if panel.x else axes.axvline
             rule(float(null), color=_GREY, linewidth=0.8, zorder=0)
     _add_legend(figure, cells, series)
+    # A picture travels without the terminal that warned of it.
+    if said := list(dict.fromkeys(filter(None, (p["row"].get("warning") for p in points)))):
+        lines = textwrap.wrap(
+            _label(f"Warning: {' '.join(map(str, said))}"), int(width * 16), max_lines=4
+        )
+        figure.suptitle("\n".join(lines), fontsize=8, color=_GREY)
+        figure.set_figheight(figure.get_figheight() + 0.15 * len(lines))
     return figure
 
 

@@ -16,6 +16,10 @@ from tailwh.warehouse.sql import parsing
 from tailwh.warehouse.sql.views import identifier, literal
 
 OWN_GROUP = "your own"
+SLICING = {
+    "by": "Split by a metadata field, or by token_class, predicted_class or turn.",
+    "cluster": "A metadata field, such as an author, whose values are the clusters.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,10 @@ class Analysis:
 
     def call(self, runs: list[str] | None, values: Mapping[str, Any]) -> str:
         for name in values:
+            if name in SLICING and name not in self.options and self.group == OWN_GROUP:
+                raise TailwhError(
+                    f"To take {name}, {self.name} must read sliced(…): see docs/own-analyses.md."
+                )
             if name not in self.options:
                 raise unknown(f"parameter of {self.name}", name, self.options)
         arguments = {name: self._typed(name, value) for name, value in values.items()}
@@ -52,7 +60,7 @@ class Analysis:
         default = (self.parameters[name] or "NULL").lower()
         if not isinstance(value, str):
             return value.item() if hasattr(value, "item") else value
-        if default.startswith("'") or name == "by":
+        if default.startswith("'") or (name in SLICING and default == "null"):
             return value
         if value.lower() in ("true", "false") and default in ("true", "false", "null"):
             return value.lower() == "true"
@@ -74,6 +82,7 @@ def _analysis(
     fields = parsing.header(source)
     header, charts = dict(fields), [text for key, text in fields if key == "Chart"]
     header["Needs"], _, views = header.get("Needs", "").partition(" (rows in ")
+    header = {f"Parameter {key}": text for key, text in SLICING.items()} | header
     header = {key: text for key, text in header.items() if text and key != "Chart"}
     required = views.rstrip(").").replace(",", " ").split()
     return Analysis(name, group, source, definitions, parameters, header, charts, required)
@@ -106,11 +115,21 @@ def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis
         f"{view} AS NOT MATERIALIZED (FROM main.{view} WHERE _selected(run, runs))"
         for view in VIEWS
     )
+    query, calls = parsing.with_arguments(source, "sliced", ["_runs", "_by", "_cluster"])
+    parameters: dict[str, str | None] = dict.fromkeys(
+        ["runs", *SLICING] if calls else ["runs"], "NULL"
+    )
+    signature = ", ".join(f"{identifier(name)} := NULL" for name in parameters)
+    private, given = (
+        ("_runs := NULL, _by := NULL, _cluster := NULL", 'runs, "by", cluster')
+        if calls
+        else ("", "")
+    )
     definitions = [
-        f"MACRO {body}() AS TABLE {source}",
-        f"MACRO {identifier(stem)}(runs := NULL) AS TABLE WITH {views} FROM {body}()",
+        f"MACRO {body}({private}) AS TABLE {query}",
+        f"MACRO {identifier(stem)}({signature}) AS TABLE WITH {views} FROM {body}({given})",
     ]
-    return _analysis(stem, OWN_GROUP, source, definitions, {"runs": "NULL"})
+    return _analysis(stem, OWN_GROUP, source, definitions, parameters)
 
 
 def _packaged(*, shared: bool) -> list[tuple[str, str]]:

@@ -67,3 +67,14 @@ def _macro(tokens: list[str]) -> Macro | None:
 def macros(source: str) -> list[Macro]:
     statements = groupby(_tokens(source), lambda token: token.startswith(";"))
     return [macro for _, tokens in statements if (macro := _macro(list(tokens)))]
+
+
+def with_arguments(sql: str, function: str, arguments: list[str]) -> tuple[str, int]:
+    """Add arguments after the first, a string, of each call. Also says how many calls there are."""
+    tokens, calls = list(_tokens(sql)), 0
+    words = [(place, token.strip().lower()) for place, token in enumerate(tokens) if token.strip()]
+    for (_, name), (_, opening), (place, first) in zip(words, words[1:], words[2:], strict=False):
+        if (name, opening, first[0]) == (function, "(", "'"):
+            tokens[place] += "".join(f", {argument}" for argument in arguments)
+            calls += 1
+    return "".join(tokens) if calls else sql, calls
