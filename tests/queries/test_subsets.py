@@ -1,5 +1,7 @@
 """`by` and `cluster`, against a plain jackknife and against warehouses that need neither."""
 
+import re
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -7,7 +9,7 @@ import pytest
 from estimates import ONE_MODEL, PAIRED, interval, jackknife, mean
 from polars.testing import assert_frame_equal
 from simulator import World, reduce_tokens, write_run
-from support import contents
+from support import ROOT, contents
 
 import tailwh
 from tailwh.output.tables import Table
@@ -248,3 +250,15 @@ def test_a_picture_keeps_subsets_apart(runs, titles, labelled):
     drawn = [list(line.get_ydata()) for axes in figure.axes for line in axes.lines]
     for _, rows in frame.group_by("run", "subset"):
         assert rows["diversity"].to_list() in drawn
+
+
+def test_the_manuals_examples(labelled, tmp_path):
+    page = (ROOT / "docs/own-analyses.md").read_text()
+    excess = (c("gold_rank") > 10).cast(int) - (c("sample_rank") > 10).cast(int)
+    frame = rows_of(labelled, "tokens", "a").filter(c("doc") < 44)
+    examples = re.findall("```sql\n(.*?)```", page, re.DOTALL)
+    for text, value in zip(examples, [excess, c("gold_logprob") < -10], strict=True):
+        (tmp_path / "own.sql").write_text(text)
+        result = labelled.query(tmp_path / "own.sql", runs="a", by="genre", cluster="author")
+        row = result.filter(subset="x").row(0, named=True)
+        assert interval(row, "mean") == jackknife(frame, mean(value), "author")
