@@ -1,7 +1,11 @@
 """Every public column, declared once. Schemas, catalog comments and docs derive from this."""
 
-from dataclasses import dataclass
 from math import inf
+
+from tailwh.warehouse.declaring import DOC, POS, logprob, mass, place
+from tailwh.warehouse.declaring import RUN as RUN
+from tailwh.warehouse.declaring import Column as Column
+from tailwh.warehouse.words import WORDS
 
 MISTAKE_RATIOS = (4, 10, 100)
 TOP_K = (5, 10, 50, 100)
@@ -10,51 +14,23 @@ ORDERED_TOKENS = 10
 CROSSOVER_THRESHOLDS = 32
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    type: str
-    meaning: str
-    derived: str | None = None  # SQL over stored columns; None if the column itself is stored
-    hidden: bool = False
-    optional: bool = False  # NULL where a writer gives none
-    from_text: bool = False  # rather than from a kernel
-    counter: bool = False  # rises in small steps, so it is stored as differences
-    bounds: tuple[float, float] = (-inf, inf)  # that rounding must not carry a value across
-
-
-def _place(name: str, type: str, meaning: str) -> Column:
-    return Column(name, type, meaning, from_text=True, counter=True)
-
-
-def _mass(name: str, meaning: str, type: str = "FLOAT") -> Column:
-    return Column(name, type, meaning, bounds=(0, 1))
-
-
-def _logprob(name: str, meaning: str) -> Column:
-    return Column(name, "FLOAT", meaning, bounds=(-inf, 0))
-
-
 def ratio_suffix(ratio: int) -> str:
     return "" if ratio == 10 else f"_c{ratio}"
 
 
-RUN = Column("run", "VARCHAR", "The run's name")
 MODEL = Column("model", "VARCHAR", "The model, as it was named")
 CORPUS = Column("corpus", "VARCHAR", "The corpus, as it was named")
 ORACLE_RUN = Column("oracle_run", "VARCHAR", "The oracle's run")
-DOC = _place("doc", "BIGINT", "The document's position in the corpus, from 0")
-POS = _place("pos", "INTEGER", "The token's position in the document, from 0")
 ROW = Column("row", "BIGINT", "Its number in the run", hidden=True, from_text=True, counter=True)
 
 
 def _placement(who: str) -> list[Column]:
     return [
-        _logprob(f"{who}_logprob", f"Natural log of the {who} token's probability"),
+        logprob(f"{who}_logprob", f"Natural log of the {who} token's probability"),
         Column(f"{who}_prob", "DOUBLE", "Its probability", f"exp({who}_logprob)"),
         Column(f"{who}_rank", "INTEGER", "1 + the number of strictly more probable tokens"),
-        _mass(f"{who}_mass_above", "Total probability of strictly more probable tokens"),
-        _mass(
+        mass(f"{who}_mass_above", "Total probability of strictly more probable tokens"),
+        mass(
             f"{who}_typical_mass",
             "Total probability of tokens whose surprisal is strictly closer to the entropy",
         ),
@@ -64,14 +40,14 @@ def _placement(who: str) -> list[Column]:
 TOKENS = [
     DOC,
     POS,
-    _place("context", "INTEGER", "How many tokens the model saw, start token included"),
+    place("context", "INTEGER", "How many tokens the model saw, start token included"),
     Column(
         "token_id", "INTEGER", "The gold token: the one that came next in the text", from_text=True
     ),
     Column("token", "VARCHAR", "Its text; part of a character shows as U+FFFD"),
-    _place("byte_start", "INTEGER", "Where its span starts in the UTF-8 text"),
-    _place("byte_end", "INTEGER", "Where its span ends, exclusive; spans tile the text"),
-    _place("word_pos", "INTEGER", "The position of its word in the document, from 0"),
+    place("byte_start", "INTEGER", "Where its span starts in the UTF-8 text"),
+    place("byte_end", "INTEGER", "Where its span ends, exclusive; spans tile the text"),
+    place("word_pos", "INTEGER", "The position of its word in the document, from 0"),
     Column("word", "VARCHAR", "On the last token of a wholly scored word, the word", hidden=True),
     Column("word_meta", "VARCHAR", "There too, its row's fields", hidden=True, optional=True),
     ROW,
@@ -79,21 +55,21 @@ TOKENS = [
     Column("sample_id", "INTEGER", "The control: one token drawn from the model's distribution"),
     *_placement("sample"),
     Column("entropy", "FLOAT", "H = −Σ p ln p"),
-    _mass("simpson", "Σ p²"),
+    mass("simpson", "Σ p²"),
     Column("expected_prob", "DOUBLE", "Σ p² again: a drawn token's mean probability", "simpson"),
     Column("power_half", "FLOAT", "Σ √p"),
-    _mass("power3", "Σ p³"),
+    mass("power3", "Σ p³"),
     Column("varentropy", "FLOAT", "Σ p (ln p + H)²; 0 if under 1e-30"),
     Column("surprisal_kurtosis", "FLOAT", "Σ p (ln p + H)⁴ / varentropy²; NULL at zero varentropy"),
     Column("top1_id", "INTEGER", "The most probable token; the lowest id on a tie"),
     Column("top1_token", "VARCHAR", "Its text"),
-    _mass("top1_mass", "Its probability"),
-    *(_mass(f"top{k}_mass", f"Mass of the {k} most probable tokens") for k in TOP_K),
+    mass("top1_mass", "Its probability"),
+    *(mass(f"top{k}_mass", f"Mass of the {k} most probable tokens") for k in TOP_K),
     Column("support_size", "INTEGER", "V: the number of head rows with a finite logit"),
-    _logprob("min_logprob", "The least log-probability among the V tokens"),
-    _logprob("mean_logprob", "Their unweighted mean log-probability"),
+    logprob("min_logprob", "The least log-probability among the V tokens"),
+    logprob("mean_logprob", "Their unweighted mean log-probability"),
     Column("logprob_sd", "FLOAT", "Its standard deviation, dividing by V − 1"),
-    _mass("uniform_tv", "Total variation from uniform, ½ Σ abs(p − 1/V)"),
+    mass("uniform_tv", "Total variation from uniform, ½ Σ abs(p − 1/V)"),
     Column(
         "turn",
         "INTEGER",
@@ -123,30 +99,30 @@ DOCUMENTS = [
 
 def _side(prefix: str, p: str) -> list[Column]:
     return [
-        _logprob(f"{prefix}gold_logprob", f"ln {p} of the gold token"),
+        logprob(f"{prefix}gold_logprob", f"ln {p} of the gold token"),
         Column(f"{prefix}entropy", "FLOAT", f"−Σ {p} ln {p}"),
-        _mass(f"{prefix}simpson", f"Σ {p}²"),
+        mass(f"{prefix}simpson", f"Σ {p}²"),
         Column(f"{prefix}power_half", "FLOAT", f"Σ √{p}"),
-        _mass(f"{prefix}power3", f"Σ {p}³"),
-        _mass(f"{prefix}top1_mass", f"max {p}"),
+        mass(f"{prefix}power3", f"Σ {p}³"),
+        mass(f"{prefix}top1_mass", f"max {p}"),
     ]
 
 
 def _mistakes(ratio: int) -> list[Column]:
     suffix = ratio_suffix(ratio)
     return [
-        _mass(f"mistake_mass{suffix}", f"Σ p over mistakes: tokens with p > {ratio} q"),
+        mass(f"mistake_mass{suffix}", f"Σ p over mistakes: tokens with p > {ratio} q"),
         Column(f"safe_size{suffix}", "INTEGER", "The count of tokens above every such mistake"),
-        _mass(f"safe_mass{suffix}", "Σ p over those tokens"),
-        _mass(f"mistake_mass_by_decade{suffix}", "Σ p over mistakes, by decade of p", "FLOAT[]"),
+        mass(f"safe_mass{suffix}", "Σ p over those tokens"),
+        mass(f"mistake_mass_by_decade{suffix}", "Σ p over mistakes, by decade of p", "FLOAT[]"),
     ]
 
 
 PAIRS = [
     DOC,
     POS,
-    _mass("dot", "Σ p q, for the model p and the oracle q"),
-    _mass("tv", "Total variation, ½ Σ abs(p − q)"),
+    mass("dot", "Σ p q, for the model p and the oracle q"),
+    mass("tv", "Total variation, ½ Σ abs(p − q)"),
     Column("kl", "FLOAT", "KL(q ‖ p)", bounds=(0, inf)),
     Column("kl_reverse", "FLOAT", "KL(p ‖ q)", bounds=(0, inf)),
     Column("max_log_ratio", "FLOAT", "The largest abs(ln p − ln q)"),
@@ -156,21 +132,21 @@ PAIRS = [
         "FLOAT",
         f"The share of pairs among q's top {ORDERED_TOKENS} tokens that p orders the same way",
     ),
-    _mass("crossover_mass", "The largest Σ (q − p) over q ≥ τ, for τ = 1, ½, … 2⁻³¹"),
-    _mass("crossover_mass_reverse", "The same with p and q swapped"),
-    _mass(
+    mass("crossover_mass", "The largest Σ (q − p) over q ≥ τ, for τ = 1, ½, … 2⁻³¹"),
+    mass("crossover_mass_reverse", "The same with p and q swapped"),
+    mass(
         "model_mass_by_decade",
         "Σ p over p in [0.1, 1], [0.01, 0.1), … and, as the tenth entry, under 1e-9",
         "FLOAT[]",
     ),
-    _mass("oracle_mass_by_decade", "Σ q over the same decades of p", "FLOAT[]"),
+    mass("oracle_mass_by_decade", "Σ q over the same decades of p", "FLOAT[]"),
     *(column for ratio in MISTAKE_RATIOS for column in _mistakes(ratio)),
-    _mass("outside_mass", "Σ p over tokens outside the support: q under support_floor"),
-    _mass("support_threshold", "The largest p outside the support; 0 if there is none"),
-    _mass("support_cut_mass", "Σ p over tokens with p at or under that threshold"),
-    _mass("support_lost_mass", "Σ q over the same tokens"),
+    mass("outside_mass", "Σ p over tokens outside the support: q under support_floor"),
+    mass("support_threshold", "The largest p outside the support; 0 if there is none"),
+    mass("support_cut_mass", "Σ p over tokens with p at or under that threshold"),
+    mass("support_lost_mass", "Σ q over the same tokens"),
     Column("support_size", "INTEGER", "V: the number of shared ids with p or q above 0"),
-    _logprob("min_logprob", "The least ln p among them"),
+    logprob("min_logprob", "The least ln p among them"),
     *_side("", "p"),
     *_side("oracle_", "q"),
 ]
@@ -179,10 +155,10 @@ SUPPORT_FLOOR = Column("support_floor", "DOUBLE", "The q under which a token cou
 BOUNDARIES = [
     DOC,
     POS,
-    _logprob(
+    logprob(
         "before", "ln of the mass on tokens that begin with a space if this one does, else not"
     ),
-    _logprob("opening", "ln B: the mass on tokens that begin with a space, and on the end of text"),
+    logprob("opening", "ln B: the mass on tokens that begin with a space, and on the end of text"),
     Column("closing", "FLOAT", "On a document's last row, ln B after it", from_text=True),
 ]
 
@@ -199,17 +175,6 @@ STATE_RANGES = [
     Column("step", "FLOAT[]", "The size of its steps"),
 ]
 HEAD = [Column("data", "BLOB", "A piece of the head's safetensors file")]
-
-WORDS = [
-    RUN,
-    DOC,
-    Column("word_pos", "INTEGER", "The word's position in the document, from 0"),
-    Column("word", "VARCHAR", "The word; NULL if only some of its tokens were scored"),
-    Column("byte_start", "INTEGER", "Where its tokens start, whitespace before it included"),
-    Column("byte_end", "INTEGER", "Where its tokens end, exclusive"),
-    Column("tokens", "BIGINT", "How many tokens it has"),
-    Column("surprisal", "DOUBLE", "−Σ gold_logprob over them, in nats"),
-]
 
 RUNS = [
     RUN,
