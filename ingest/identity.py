@@ -66,6 +66,7 @@ def describe_run(member: Member, corpus: Corpus, seed: int, **settings: Any) -> 
         "model_revision": checkpoint.version,
         "parameters": checkpoint.parameters,
         "tokenizer_id": tokenizer.id,
+        "tokenizer_size": tokenizer.size,
         "vocab_size": checkpoint.vocab_size,
         "corpus": corpus.source.label,
         "corpus_id": corpus.id,
@@ -87,6 +88,9 @@ def describe_run(member: Member, corpus: Corpus, seed: int, **settings: Any) -> 
 
 
 def differences(ours: Manifest, theirs: Manifest) -> list[str]:
+    ours, theirs = (
+        m | {"corpus_id": m.get("prompts_corpus_id", m.get("corpus_id"))} for m in (ours, theirs)
+    )
     names = [name for key, name in _IDENTITY.items() if ours[key] != theirs.get(key)]
     a, b = (manifest.get("variations") or {} for manifest in (ours, theirs))
     names += [key.replace("_", " ") for key in a | b if a.get(key) != b.get(key)]

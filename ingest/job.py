@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from tailwh.ingest import identity, naming
+from tailwh.ingest.audit import audit
 from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.keeping import claim_kept, state_size
@@ -11,6 +12,7 @@ from tailwh.ingest.members import Member, open_members
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import quiet_libraries
 from tailwh.ingest.pipeline import Pipeline
+from tailwh.ingest.replay.sources import Sources
 from tailwh.ingest.request import Request
 from tailwh.ingest.score import engines
 from tailwh.ingest.score.scorer import Seat, Setup
@@ -69,6 +71,9 @@ class Job:
         request, members, notify = self._request, self._members, self._observer.notice
         asked = {"text_options": identity.text_options(request)}
         described = [identity.describe_run(m, self._corpus, request.seed) | asked for m in members]
+        local = None if self._pool else Sources(self._device, False, self._observer)
+        for member, manifest in zip(members, described, strict=True):
+            audit(self._store, manifest, member, self._planner([member]), local, self._observer)
         stem, outputs = self._corpus.source.stem, {}
         for measure, output in naming.claim_all(
             self._store, request, members, described, stem, notify
@@ -79,6 +84,8 @@ class Job:
             (index,) = measure.models
             is_oracle = index == len(request.models)
             parameters = members[index].checkpoint.parameters
+            if "tokenizer_size" not in output.manifest:  # pairs from its states will need it
+                output.reloaded().ledger.add_notes(tokenizer_size=members[index].tokenizer.size)
             for kept in claim_kept(output, request, parameters, labelled=not is_oracle):
                 outputs[Measure(kept.kind, measure.models)] = claims.add(kept)
         return outputs

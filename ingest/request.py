@@ -15,16 +15,16 @@ _MODELS = "A short name, Hub id or folder; @REVISION may follow. Repeatable."
 _CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, demo, wikitext or pile-test."
 _NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
 _SEED = must("from 0 to 2^63 - 1", lambda seed: 0 <= seed < 2**63)
-_PROBABILITY = must("between 0 and 1", lambda value: 0 < value < 1)
+PROBABILITY = must("between 0 and 1", lambda value: 0 < value < 1)
 
 
-def _parse_shard(text: str) -> tuple[int, int]:
+def parse_shard(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
         raise TailwhError(f"--shard takes I/N, such as 0/4, not {text!r}.")
     return int(match[1]), int(match[2])
 
 
-def _check_shard(_: str, shard: tuple[int, int]) -> None:
+def check_shard(_: str, shard: tuple[int, int]) -> None:
     if not 0 <= shard[0] < shard[1]:
         raise TailwhError("--shard I/N needs 0 <= I < N: the first of four is 0/4.")
 
@@ -39,7 +39,7 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
     ] = None
     support_floor: Annotated[
         float,
-        Option("Models", "P", "The oracle's probability that counts as impossible.", _PROBABILITY),
+        Option("Models", "P", "The oracle's probability that counts as impossible.", PROBABILITY),
     ] = 1e-7
     max_tokens: Annotated[
         int | None,
@@ -55,9 +55,7 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
     ray: Annotated[str | None, Option("Hardware", "ADDRESS", "Join this Ray cluster.")] = None
     shard: Annotated[
         tuple[int, int],
-        Option(
-            "Hardware", "I/N", "Do share I of N, from 0.", _check_shard, str, _parse_shard, "0/1"
-        ),
+        Option("Hardware", "I/N", "Do share I of N, from 0.", check_shard, str, parse_shard, "0/1"),
     ] = (0, 1)
     name: Annotated[
         str | None, Option(None, "RUN", "The run's name; a prefix with several models.", _NAME)

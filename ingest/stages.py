@@ -115,6 +115,9 @@ class Scores:
         while self.copies:
             self.copies.pop().synchronize()
 
+    def rows(self, measure: Measure) -> Ints:
+        return np.sort(np.concatenate([rows for rows, _ in self.batches[measure]]))
+
     def values(self, measure: Measure, start: int, end: int) -> NDArray[Any]:
         """One line for each of these rows, in order."""
         self.wait()

@@ -2,18 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from tailwh import upkeep
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.model.files import find_model
 from tailwh.ingest.request import Request
 from tailwh.ingest.stages import Observer
 from tailwh.service import Service
-from tailwh.upkeep import tidy
 from tailwh.warehouse.storage.outputs import Inventory
 
 if TYPE_CHECKING:
     from tailwh.ingest.job import Outcome
-
-_SMALL_PARTS_TO_COMPACT = 64
 
 
 def ingest(service: Service, request: Request, observer: Observer) -> "Outcome":
@@ -30,6 +28,6 @@ def ingest(service: Service, request: Request, observer: Observer) -> "Outcome":
         outcome = Job(service.store, request, corpus, observer).run()
     finally:
         current = service.refresh_catalog()
-    tidy(service, outcome.outputs, _SMALL_PARTS_TO_COMPACT, current=current)
+    upkeep.tidy(service, outcome.outputs, upkeep.SMALL_PARTS_TO_COMPACT, current=current)
     outcome.outputs = [output.reloaded() for output in outcome.outputs]
     return outcome

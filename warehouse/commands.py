@@ -23,7 +23,7 @@ def _flags(options: dict[str, Any]) -> list[str]:
 def refill_command(run: Output, keep: str) -> str:
     """What adds `keep` to a run: a command where one can be given, and otherwise advice."""
     manifest = run.manifest
-    if manifest.get("sampler"):
+    if manifest.get("prompts_id"):
         return f"repeat its tailwh generate with --keep {keep}"
     if not manifest.get("model_source") or manifest["corpus"] in _NOT_ON_DISK:
         return f"repeat its ingest with --keep {keep} (in Python, keep={keep!r})"

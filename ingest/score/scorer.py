@@ -39,9 +39,9 @@ class Setup:
     measures: list[Measure]
     device: str
     context: int
-    seed: int
-    support_floor: float
-    batch_tokens: int | None
+    seed: int = 0
+    support_floor: float = 1e-7
+    batch_tokens: int | None = None
 
 
 class Scorer:
@@ -99,13 +99,13 @@ class Scorer:
                 self._score_batch(Batch(windows), measures, scores)
         for measure, wanted in task.wanted.items():
             if measure.kind == "states" and wanted[0][0] == 0:
-                scores.extras[measure] = {"head": self._saved_head(measure.models[0])}
+                scores.extras[measure] = {"head": self.saved_head(measure.models[0])}
         return scores
 
     def _plan(self, windows: list[Window]) -> list[list[Window]]:
         return plan_batches(windows, self.batch_tokens) if windows else []
 
-    def _saved_head(self, index: int) -> bytes:
+    def saved_head(self, index: int) -> bytes:
         from safetensors.torch import save
 
         head: Any = self.models[index].head
@@ -156,9 +156,7 @@ class Scorer:
                 if measure.kind in _OF_STATES:
                     results[measure].append(hidden[measure.models[0]].float())
                 else:
-                    results[measure].append(
-                        self._reduce(measure, logits, gold[rows], uniform[rows])
-                    )
+                    results[measure].append(self.reduce(measure, logits, gold[rows], uniform[rows]))
         for measure, result in results.items():
             scores.batches.setdefault(measure, []).append((batch.rows, _download(result)))
 
@@ -173,11 +171,11 @@ class Scorer:
         (index,), result = measure.models, []
         for _, _, logits in self._chunks({index: states[index]}, batch.closing_places):
             no_gold = logits[index].new_zeros(len(logits[index]), dtype=torch.int64)
-            values = self._reduce(measure, logits, no_gold, no_gold)
+            values = self.reduce(measure, logits, no_gold, no_gold)
             result.append(values[:, LAYOUTS["boundaries"].index["opening"]].clamp(max=0))
         return _download(result)
 
-    def _reduce(
+    def reduce(
         self, measure: Measure, logits: dict[int, Tensor], gold: Tensor, uniform: Tensor
     ) -> Tensor:
         reducer: Any = self._reducer

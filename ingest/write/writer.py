@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwh.ingest.kernels.layout import LAYOUTS, broken_logits
+from tailwh.ingest.kernels.layout import LAYOUTS, Layout, broken_logits
 from tailwh.ingest.stages import Block, Columns
 from tailwh.ingest.write import states, tables
 from tailwh.ingest.write.committer import Committer
+from tailwh.warehouse.kinds import STORED
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
 
@@ -35,7 +36,7 @@ class Writer:
         self.committer = Committer(output)
 
     def _columns(self, piece: Piece) -> Columns:
-        layout = LAYOUTS[self._kind]
+        layout = LAYOUTS.get(self._kind) or Layout(STORED[self._kind])
         if self._kind in ("tokens", "pairs"):
             self._refuse(piece, np.isnan(piece.values[:, layout.index["entropy"]]))
         return piece.keys | layout.to_columns(piece.values)

@@ -1,7 +1,7 @@
 """The methods that run models."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -48,3 +48,44 @@ class Writing:
         with ProgressBar(visible=request.progress) as bar:
             outcome = ingesting.ingest(self._service, request, bar)
         return [output.run for output in outcome.outputs if output.kind == "tokens"]
+
+    def pair(
+        self,
+        run: str,
+        oracle_run: str,
+        *,
+        support_floor: float = 1e-7,
+        device: str | None = None,
+        shard: tuple[int, int] = (0, 1),
+        trust_remote_code: bool = False,
+        progress: bool = True,
+    ) -> None:
+        """Fill the view `pairs` for two runs that exist, from their states or their models."""
+        from tailwh.output.progress import ProgressBar
+        from tailwh.replaying import Replay
+
+        with ProgressBar(visible=progress) as bar:
+            replay = Replay(self._service, bar, device, shard, trust_remote_code)
+            replay.pair(run, oracle_run, support_floor)
+
+    def derive(
+        self,
+        name: str,
+        run: str,
+        function: Callable[[Any, Any], Mapping[str, Any]],
+        *,
+        device: str | None = None,
+        shard: tuple[int, int] = (0, 1),
+        trust_remote_code: bool = False,
+        progress: bool = True,
+    ) -> None:
+        """Store a function of a run's full distributions as the view `name`.
+
+        `function(logprobs, gold)` gets (rows, V) float32 and (rows,) ids, a chunk at a time, and
+        returns a dict of (rows,) tensors. The same function resumes; another replaces the rows.
+        """
+        from tailwh.output.progress import ProgressBar
+        from tailwh.replaying import Replay
+
+        with ProgressBar(visible=progress) as bar:
+            Replay(self._service, bar, device, shard, trust_remote_code).derive(name, run, function)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import xxhash
+
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.store import Stat, Store, digest, encode_json
 
@@ -96,6 +98,12 @@ class Ledger:
     def losses(self) -> list[Commit]:
         """Damaged commits whose rows have not been recomputed."""
         return [c for c in self.damaged if ranges.gaps(self.covered, c.start, c.end)]
+
+    def read(self, commit: Commit, table: str) -> bytes | None:
+        """None if the file has been altered."""
+        data = self.store.read(commit.key(table))
+        intact = xxhash.xxh3_128_hexdigest(data) == commit.summary["files"][table]["xxh3_128"]
+        return data if intact else None
 
     def total(self, field: str) -> int:
         return sum(commit.summary[field] for commit in self.live)

@@ -1,4 +1,4 @@
-"""Writing a part: its Parquet files first, then the commit file that makes them count."""
+"""A part: its Parquet files come first, then the commit file that makes them count."""
 
 import uuid
 from collections.abc import Mapping
@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.kinds import STORED
-from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX
+from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, Commit, Ledger
 from tailwh.warehouse.storage.store import Store, digest, encode_json
 
 _ARROW_TYPES = {
@@ -79,6 +80,15 @@ def commit_part(
             files[name] = {"size": len(data), "xxh3_128": xxhash.xxh3_128_hexdigest(data)}
     summary = {**summary, "files": files}
     store.write(stem + COMMIT_SUFFIX, encode_json({**summary, "check": digest(summary)}))
+
+
+def read_part(
+    ledger: Ledger, commit: Commit, table: str, columns: list[str] | None = None
+) -> pa.Table:
+    """A column that an old part lacks is left out."""
+    if (data := ledger.read(commit, table)) is None:
+        raise TailwhError(f"{commit.key(table)} was altered. Run: tailwh verify")
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns)
 
 
 def combine_summaries(summaries: list[dict[str, Any]]) -> dict[str, Any]:

@@ -4,8 +4,6 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 
-import xxhash
-
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, DAMAGED_SUFFIX, PART_NAME, Commit, Ledger
@@ -14,12 +12,6 @@ from tailwh.warehouse.storage.store import Stat
 COMPACT_ROWS = 2**21
 COMPACT_BYTES = 2**29
 _ABANDONED_SECONDS = 3600
-
-
-def _read_checked(ledger: Ledger, commit: Commit, table: str) -> bytes | None:
-    data = ledger.store.read(commit.key(table))
-    intact = xxhash.xxh3_128_hexdigest(data) == commit.summary["files"][table]["xxh3_128"]
-    return data if intact else None
 
 
 def verify(ledger: Ledger) -> Iterator[str]:
@@ -33,7 +25,7 @@ def verify(ledger: Ledger) -> Iterator[str]:
         altered = [
             commit.key(table)
             for table in commit.summary.get("files", ())
-            if commit.key(table) not in ledger.listing or not _read_checked(ledger, commit, table)
+            if commit.key(table) not in ledger.listing or not ledger.read(commit, table)
         ]
         yield from (f"{key} was altered: its checksum differs" for key in altered)
         try:
@@ -79,17 +71,14 @@ def mergeable(ledger: Ledger) -> list[list[Commit]]:
 def compact(ledger: Ledger) -> None:
     """Commit merged parts. They outrank their sources, which `sweep` then deletes."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    from tailwh.warehouse.storage.parts import combine_summaries, commit_part
+    from tailwh.warehouse.storage.parts import combine_summaries, commit_part, read_part
 
     for group in mergeable(ledger):
         tables: dict[str, list[pa.Table]] = {}
         for commit in group:
             for table in commit.summary["files"]:
-                if (data := _read_checked(ledger, commit, table)) is None:
-                    raise TailwhError(f"{commit.key(table)} was altered. Run: tailwh verify")
-                tables.setdefault(table, []).append(pq.ParquetFile(pa.BufferReader(data)).read())
+                tables.setdefault(table, []).append(read_part(ledger, commit, table))
         merged = {
             table: pa.concat_tables(parts, promote_options="default").combine_chunks()
             for table, parts in tables.items()

@@ -1,0 +1,1 @@
+"""A stored run's distributions again: from its states, or else from its model."""
