@@ -39,6 +39,7 @@ class Checkpoint:
     tokenizer: Any
     vocab_size: int
     context_limit: int | None
+    hidden_size: int  # of the head's input
     parameters: int
     dtype: str
     files: ModelFiles | None = None
@@ -108,6 +109,11 @@ def _limits(config: Any) -> tuple[int, int | None]:
     return text.vocab_size, next((n for n in limits if isinstance(n, int) and n > 0), None)
 
 
+def _hidden_size(model: Any) -> int:
+    size = getattr(model.get_output_embeddings(), "in_features", None)
+    return int(size or getattr(model.config.get_text_config(), "hidden_size", 0))
+
+
 def _read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> Any:
     try:
         with loading_errors(label):
@@ -140,6 +146,7 @@ def from_name(name: str, dtype: str | None, device: str, trust_remote_code: bool
         files.version,
         _read_tokenizer(files, name, trust_remote_code),
         *_limits(config),
+        _hidden_size(shell),
         parameters,
         dtype or choose_dtype(device, parameters),
         files=files,
@@ -169,6 +176,7 @@ def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
         hasher.hexdigest(),
         tokenizer,
         *_limits(loaded.config),
+        _hidden_size(loaded),
         sum(parameter.numel() for parameter in model.parameters()),
         dtype or str(loaded.dtype).removeprefix("torch."),
         in_memory=model,

@@ -32,7 +32,7 @@ class SplitModel:
     """`body` maps (batch, length) ids to states, and `head` maps rows of states to logits."""
 
     def __init__(self, model: Any, label: str, limit: int, undo: ExitStack, notify: Notify) -> None:
-        self._model, self._config = model, model.config.get_text_config()
+        self.model, self._config = model, model.config.get_text_config()
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
         model.eval()
@@ -65,7 +65,7 @@ class SplitModel:
         notify(f"{label} runs on its own forward pass, which is slower: {problem}.")
 
     def _own_logits(self, ids: Tensor) -> Tensor:
-        logits: Tensor = self._model(input_ids=ids, use_cache=False).logits
+        logits: Tensor = self.model(input_ids=ids, use_cache=False).logits
         return logits
 
     def _require_causal(self, probe: Tensor, label: str) -> None:
@@ -75,16 +75,16 @@ class SplitModel:
         before, after = self._own_logits(torch.cat([probe, changed])).float().nan_to_num(neginf=0)
         moved = (before - after).abs()
         # Some kernels round a row by its place in the batch, but not by a share of a real change.
-        share = 1e-3 if self._model.dtype == torch.float32 else 0.2
+        share = 1e-3 if self.model.dtype == torch.float32 else 0.2
         if moved[:half].mean() > share * moved[half:].mean() + 1e-7:
             raise TailwhError(f"{label} looks at later tokens. Use a causal language model.")
 
     def _states(self, ids: Tensor) -> Tensor:
-        linear = self._model.get_output_embeddings()
+        linear = self.model.get_output_embeddings()
         attention = fast_body.fast_attention(ids.device)
         with linear.register_forward_pre_hook(_stop_at_head), attention:
             try:
-                self._model(input_ids=ids, use_cache=False, **self._arguments)
+                self.model(input_ids=ids, use_cache=False, **self._arguments)
             except _ReachedHead as reached:
                 states: Tensor = reached.args[0].to(linear.weight.device)
                 return states
@@ -92,10 +92,15 @@ class SplitModel:
 
     def _split(self, probe: Tensor, own: Tensor, patches: ExitStack) -> str | None:
         """Take the fast path, or say why not."""
-        linear = self._model.get_output_embeddings()
+        linear = self.model.get_output_embeddings()
         if type(linear) is not torch.nn.Linear or linear.weight.is_meta:
             return "its output head is not a plain linear layer"
-        head, epsilon = Head(linear, self._config), torch.finfo(linear.weight.dtype).eps
+        scale = (getattr(self._config, "logit_scale", None) or 1.0) / (
+            getattr(self._config, "logits_scaling", None) or 1.0
+        )
+        cap = getattr(self._config, "final_logit_softcapping", None)
+        head = Head(linear.weight, linear.bias, scale, cap)
+        epsilon = torch.finfo(linear.weight.dtype).eps
 
         # Planted logits show a cap or a scale even where the model's own are too small to.
         planted = torch.linspace(-60, 60, linear.out_features, device=head.device)
@@ -106,7 +111,7 @@ class SplitModel:
         if ours.shape != finished.shape or not torch.allclose(ours, finished, 8 * epsilon, 1e-5):
             return "it changes its logits in a way that tailwh does not know"
 
-        self._arguments = fast_body.speed_up(self._model, patches)
+        self._arguments = fast_body.speed_up(self.model, patches)
         largest = float(own.nan_to_num(neginf=0).abs().max())
         allowed = min(0.5, max(1e-3, 4 * epsilon * largest))
         if not (distance := _distance(head(self._states(probe)[0]), own)) <= allowed:
