@@ -2,7 +2,7 @@
 
 from math import inf
 
-from tailwh.warehouse.columns import DOC, POS, Column
+from tailwh.warehouse.declaring import DOC, POS, Column
 
 STEPS = [
     DOC,
