@@ -1,5 +1,6 @@
-"""What a reducer returns: one float32 row per position. Ids and counts are exact below 2²⁴."""
+"""What a reducer returns: float32 values for each row. Ids and counts are exact below 2²⁴."""
 
+from collections import namedtuple
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,20 +27,22 @@ class Layout:
         for column in self.columns:
             self.index[column.name] = self.width
             self.width += DECADES if column.type == "FLOAT[]" else 1
+        # The same for the kernels, which cannot read a dict.
+        self.at: Any = namedtuple("At", self.index)(**self.index)  # type: ignore[misc]
 
-    def to_columns(self, rows: NDArray[np.float32]) -> dict[str, Any]:
+    def to_columns(self, values: NDArray[np.float32]) -> dict[str, Any]:
         columns: dict[str, Any] = {}
         for column in self.columns:
             index = self.index[column.name]
             if column.type == "FLOAT[]":
-                values = rows[:, index : index + DECADES].clip(*column.bounds).ravel()
-                offsets = np.arange(0, len(values) + 1, DECADES, dtype=np.int32)
-                columns[column.name] = pa.ListArray.from_arrays(offsets, values)
+                flat = values[:, index : index + DECADES].clip(*column.bounds).ravel()
+                offsets = np.arange(0, len(flat) + 1, DECADES, dtype=np.int32)
+                columns[column.name] = pa.ListArray.from_arrays(offsets, flat)
             elif column.type == "FLOAT":
-                values = rows[:, index].clip(*column.bounds)
-                columns[column.name] = pa.array(values, mask=np.isnan(values))
+                flat = values[:, index].clip(*column.bounds)
+                columns[column.name] = pa.array(flat, mask=np.isnan(flat))
             else:
-                columns[column.name] = rows[:, index].astype(
+                columns[column.name] = values[:, index].astype(
                     bool if column.type == "BOOLEAN" else np.int32
                 )
         return columns

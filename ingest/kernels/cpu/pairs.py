@@ -39,12 +39,15 @@ from tailwh.warehouse.columns import (
     ratio_suffix,
 )
 
-# Each names the first of a group of columns that stand together.
-_AT = PAIR_LAYOUT.index
-_DISTANCES, _ORDER, _CROSSOVER = _AT["dot"], _AT["top1_agrees"], _AT["crossover_mass"]
-_MODEL_DECADES, _ORACLE_DECADES = _AT["model_mass_by_decade"], _AT["oracle_mass_by_decade"]
-_MISTAKES = tuple(_AT[f"mistake_mass{ratio_suffix(ratio)}"] for ratio in MISTAKE_RATIOS)
-_SUPPORT, _MODEL, _ORACLE = _AT["outside_mass"], _AT["gold_logprob"], _AT["oracle_gold_logprob"]
+_AT = PAIR_LAYOUT.at
+_MISTAKE_MASS, _SAFE_SIZE, _SAFE_MASS, _MISTAKE_DECADES = (
+    tuple(PAIR_LAYOUT.index[name + ratio_suffix(ratio)] for ratio in MISTAKE_RATIOS)
+    for name in ("mistake_mass", "safe_size", "safe_mass", "mistake_mass_by_decade")
+)
+_SIDE = "gold_logprob", "entropy", "simpson", "power_half", "power3", "top1_mass"
+_MODEL, _ORACLE = (
+    tuple(PAIR_LAYOUT.index[side + name] for name in _SIDE) for side in ("", "oracle_")
+)
 _MILD, _USUAL, _GROSS = (float(np.log(ratio)) for ratio in MISTAKE_RATIOS)
 
 # One table holds all histograms: (p, q) by level of mistake and decade, then both crossovers.
@@ -57,15 +60,15 @@ _COPY_OFFSETS = np.arange(WIDTH, dtype=np.float32) * _TABLE
 
 @compiled
 def _normalise(
-    logits: Floats, top: Any, gold: int, p: Floats, log_p: Floats, cumulative: Doubles, out: Floats
-) -> None:
+    logits: Floats, top: Any, gold: int, p: Floats, log_p: Floats, cumulative: Doubles
+) -> tuple[float, ...]:
+    """Fill p and log_p. Returns the columns of _SIDE."""
     total, shift, roots, squares, cubes = exponentiate(logits, top, p, cumulative)
     scale, log_total = 1 / total, np.log(total)
     for j in range(0, len(p), WIDTH):
         store(p, j, load(p, j) * scale)
         store(log_p, j, (load(logits, j) - top) - log_total)
-    out[0], out[1], out[2] = log_p[gold], log_total - shift, squares
-    out[3], out[4], out[5] = roots, cubes, scale
+    return np.float64(log_p[gold]), log_total - shift, squares, roots, cubes, scale
 
 
 @compiled
@@ -84,9 +87,10 @@ def _distances(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats) 
             over, under = larger(log_ratio, over), larger(0 - log_ratio, under)
         dot, distance = dot + lane_sum(s0), distance + lane_sum(s1)
         forward, reverse = forward - lane_sum(s2), reverse + lane_sum(s3)
-    out[0], out[1], out[4] = dot, distance / 2, lane_max(larger(over, under))
-    out[2] = np.inf if np.isinf(lane_max(under)) else forward
-    out[3] = np.inf if np.isinf(lane_max(over)) else reverse
+    out[_AT.dot], out[_AT.tv] = dot, distance / 2
+    out[_AT.max_log_ratio] = lane_max(larger(over, under))
+    out[_AT.kl] = np.inf if np.isinf(lane_max(under)) else forward
+    out[_AT.kl_reverse] = np.inf if np.isinf(lane_max(over)) else reverse
 
 
 @compiled
@@ -106,7 +110,7 @@ def _safe_zones(model: Floats, p: Floats, log_p: Floats, log_q: Floats, out: Flo
                 size += where(safe, 1, 0)
                 s0 += where(safe, load(p, j), 0)
             mass += lane_sum(s0)
-        out[_MISTAKES[level] + 1], out[_MISTAKES[level] + 2] = lane_sum(size), mass
+        out[_SAFE_SIZE[level]], out[_SAFE_MASS[level]] = lane_sum(size), mass
 
 
 @compiled
@@ -130,8 +134,9 @@ def _support(
             s1 += where(survives, 0, load(p, j))
             s2 += where(survives, 0, load(q, j))
         outside, cut, lost = outside + lane_sum(s0), cut + lane_sum(s1), lost + lane_sum(s2)
-    out[0], out[1], out[2], out[3] = outside, lane_max(threshold), cut, lost
-    out[4], out[5] = lane_sum(size), -lane_max(negated)
+    out[_AT.outside_mass], out[_AT.support_threshold] = outside, lane_max(threshold)
+    out[_AT.support_cut_mass], out[_AT.support_lost_mass] = cut, lost
+    out[_AT.support_size], out[_AT.min_logprob] = lane_sum(size), -lane_max(negated)
 
 
 @inlined
@@ -162,23 +167,24 @@ def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats)
             table[cells[2 * BLOCK + k]] += a - b
     for index in range(_TABLE, len(table)):
         table[index % _TABLE] += table[index]
-    for side, origin in enumerate((_BY_ORACLE, _BY_MODEL)):
+    for column, origin in (_AT.crossover_mass, _BY_ORACLE), (_AT.crossover_mass_reverse, _BY_MODEL):
         running = most = 0.0
         for binade in range(CROSSOVER_THRESHOLDS):
             running += table[origin + binade]
             most = max(most, running)
-        out[_CROSSOVER + side] = most
-    for column in _MISTAKES:
+        out[column] = most
+    for column in _MISTAKE_MASS:
         out[column] = 0
     for decade in range(DECADES):
         model_mass = oracle_mass = 0.0
-        for level in range(len(_MISTAKES), -1, -1):
+        for level in range(len(_MISTAKE_MASS), -1, -1):
             model_mass += table[2 * (level * DECADES + decade)]
             oracle_mass += table[2 * (level * DECADES + decade) + 1]
             if level:
-                out[_MISTAKES[level - 1]] += model_mass
-                out[_MISTAKES[level - 1] + 3 + decade] = model_mass
-        out[_MODEL_DECADES + decade], out[_ORACLE_DECADES + decade] = model_mass, oracle_mass
+                out[_MISTAKE_MASS[level - 1]] += model_mass
+                out[_MISTAKE_DECADES[level - 1] + decade] = model_mass
+        out[_AT.model_mass_by_decade + decade] = model_mass
+        out[_AT.oracle_mass_by_decade + decade] = oracle_mass
 
 
 @compiled
@@ -194,15 +200,15 @@ def _order_kept(model: Floats, ranked: Floats, ids: NDArray[np.int64]) -> float:
 
 @compiled
 def _reduce_rows(
-    models: Floats, oracles: Floats, gold: NDArray[np.int64], width: int, floor: float, out: Floats
+    models: Floats, oracles: Floats, gold: NDArray[np.int64], width: int, floor: float, rows: Floats
 ) -> None:
     x, p, log_p = scratch_row(width), scratch_row(width), scratch_row(width)
     q, log_q = scratch_row(width), scratch_row(width)
     lanes, cumulative = scratch_row(BLOCK), np.empty(len(x) // BLOCK)
     ranked, ids = np.empty(ORDERED_TOKENS, np.float32), np.empty(ORDERED_TOKENS, np.int64)
     for row in range(len(models)):
-        record = out[row]
-        record[:] = np.nan
+        out = rows[row]
+        out[:] = np.nan
         top = take_row(models[row], width, x, lanes)[0]
         if np.isnan(top):
             continue
@@ -213,14 +219,16 @@ def _reduce_rows(
         if np.isnan(oracle_top):
             continue
         found = largest(log_q, lanes, oracle_top, ranked, ids)
-        record[_ORDER] = model_choice == ids[0]
-        record[_ORDER + 1] = _order_kept(x, ranked[:found], ids)
-        _normalise(log_q, oracle_top, gold[row], q, log_q, cumulative, record[_ORACLE:])
-        _normalise(x, top, gold[row], p, log_p, cumulative, record[_MODEL:])
-        _distances(p, q, log_p, log_q, record[_DISTANCES:])
-        _safe_zones(x, p, log_p, log_q, record)
-        _support(x, p, q, log_p, log_q, floor, record[_SUPPORT:])
-        _histograms(p, q, log_p, log_q, record)
+        out[_AT.top1_agrees] = model_choice == ids[0]
+        out[_AT.order_kept] = _order_kept(x, ranked[:found], ids)
+        of_oracle = _normalise(log_q, oracle_top, gold[row], q, log_q, cumulative)
+        of_model = _normalise(x, top, gold[row], p, log_p, cumulative)
+        for k in range(len(_MODEL)):
+            out[_MODEL[k]], out[_ORACLE[k]] = of_model[k], of_oracle[k]
+        _distances(p, q, log_p, log_q, out)
+        _safe_zones(x, p, log_p, log_q, out)
+        _support(x, p, q, log_p, log_q, floor, out)
+        _histograms(p, q, log_p, log_q, out)
 
 
 @threaded

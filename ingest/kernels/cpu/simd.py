@@ -4,11 +4,16 @@ Plain loops with conditional sums or maxima are not vectorised reliably, and ran
 times slower. Arithmetic and comparisons work as operators; a scalar operand is broadcast.
 """
 
+import hashlib
+import inspect
 import operator
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
@@ -23,14 +28,31 @@ _INTS = ir.VectorType(ir.IntType(32), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
-    jit = numba.njit(error_model="numpy", nogil=True, **options)
-    return cast(Callable[[Function], Function], jit)
+def compiled(function: Function, **options: bool) -> Function:
+    return cast(Function, numba.njit(error_model="numpy", nogil=True, **options)(function))
 
 
-compiled = _compiler()
-inlined = _compiler(forceinline=True)
-threaded = _compiler(parallel=True, cache=True)
+def inlined(function: Function) -> Function:
+    return compiled(function, forceinline=True)
+
+
+def _ingredients(function: Any) -> str:
+    """Its source, with that of the helpers above it and the constants that they name."""
+    source = inspect.getsource(function)
+    for name in sorted(set(re.findall(r"\w+", source)) - {function.__name__}):
+        value = function.__globals__.get(name)
+        if hasattr(value, "py_func"):
+            source += _ingredients(value.py_func)
+        elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
+            source += repr(value)
+    return source
+
+
+def threaded(function: Function) -> Function:
+    """numba would notice an edit only in the kernel's own file, so its name holds a digest."""
+    digest = hashlib.sha256(Path(__file__).read_bytes() + _ingredients(function).encode())
+    function.__qualname__ += f"_{digest.hexdigest()[:12]}"
+    return compiled(function, parallel=True, cache=True)
 
 
 class _VectorType(numba.types.Type):  # type: ignore[misc]

@@ -30,11 +30,8 @@ from tailwh.ingest.kernels.cpu.simd import (
 from tailwh.ingest.kernels.layout import TOKEN_LAYOUT, ZERO_VARENTROPY
 from tailwh.warehouse.columns import TOP_K
 
-# Each names the first of a group of columns that stand together.
-_AT = TOKEN_LAYOUT.index
-_GOLD, _SAMPLE_ID, _SAMPLE = _AT["gold_logprob"], _AT["sample_id"], _AT["sample_logprob"]
-_SHAPE, _TOP1, _TOP_K = _AT["entropy"], _AT["top1_id"], _AT[f"top{TOP_K[0]}_mass"]
-_UNWEIGHTED = _AT["support_size"]
+_AT = TOKEN_LAYOUT.at
+_TOP_MASSES = tuple((k, TOKEN_LAYOUT.index[f"top{k}_mass"]) for k in TOP_K)
 _MOST = max(TOP_K)
 
 
@@ -57,9 +54,9 @@ def _draw(weights: Floats, cumulative: Doubles, uniform: float) -> int:
 
 @compiled
 def _place(
-    logits: Floats, weights: Floats, token: int, top: Any, shift: float, total: float, out: Floats
-) -> None:
-    """Write a token's log-probability, rank, mass above and typical mass."""
+    logits: Floats, weights: Floats, token: int, top: Any, shift: float, total: float
+) -> tuple[float, float, float, float]:
+    """A token's log-probability, rank, mass above and typical mass."""
     x = logits[token]
     # More typical tokens lie strictly between x and its mirror image about the mean logit.
     # Rounding the mirror outwards makes the float32 comparison exact.
@@ -79,7 +76,7 @@ def _place(
             s1 += where(y > x, weight, 0)
             s2 += where(y > low, where(y < high, weight, 0), 0)
         rank, above, typical = rank + lane_sum(s0), above + lane_sum(s1), typical + lane_sum(s2)
-    out[0], out[1], out[2], out[3] = offset - np.log(total), rank, above / total, typical / total
+    return offset - np.log(total), rank, above / total, typical / total
 
 
 @compiled
@@ -122,46 +119,49 @@ def _spread(
 
 
 @compiled
-def _reduce_rows(logits: Floats, gold: NDArray[np.int64], uniform: Doubles, out: Floats) -> None:
+def _reduce_rows(logits: Floats, gold: NDArray[np.int64], uniform: Doubles, values: Floats) -> None:
     width = logits.shape[1]
     x, weights, lanes = scratch_row(width), scratch_row(width), scratch_row(BLOCK)
     cumulative = np.empty(len(x) // BLOCK)
     ranked, ids = np.empty(_MOST, np.float32), np.empty(_MOST, np.int64)
     for row in range(len(logits)):
-        record = out[row]
+        out = values[row]
         top, lowest, count = take_row(logits[row], width, x, lanes)
         if np.isnan(top):
-            record[:] = np.nan
+            out[:] = np.nan
             continue
         total, shift, roots, squares, cubes = exponentiate(x, top, weights, cumulative)
         mean, sd = _unweighted(x, top, lowest, count)
         second, fourth, excess = _spread(x, weights, top, shift, total / count)
         sample = _draw(weights, cumulative, uniform[row])
-        _place(x, weights, gold[row], top, shift, total, record[_GOLD:])
-        _place(x, weights, sample, top, shift, total, record[_SAMPLE:])
         found = largest(x, lanes, top, ranked, ids)
+        placed = _place(x, weights, gold[row], top, shift, total)
+        out[_AT.gold_logprob], out[_AT.gold_rank] = placed[:2]
+        out[_AT.gold_mass_above], out[_AT.gold_typical_mass] = placed[2:]
+        placed = _place(x, weights, sample, top, shift, total)
+        out[_AT.sample_logprob], out[_AT.sample_rank] = placed[:2]
+        out[_AT.sample_mass_above], out[_AT.sample_typical_mass] = placed[2:]
 
         log_total, varies = np.log(total), second / total >= ZERO_VARENTROPY
-        record[_SAMPLE_ID] = sample
-        record[_SHAPE], record[_SHAPE + 1] = log_total - shift, squares
-        record[_SHAPE + 2], record[_SHAPE + 3] = roots, cubes
-        record[_SHAPE + 4] = second / total if varies else 0
-        record[_SHAPE + 5] = fourth * total / (second * second) if varies else np.nan
-        record[_TOP1], record[_TOP1 + 1] = ids[0], 1 / total
+        out[_AT.sample_id], out[_AT.entropy] = sample, log_total - shift
+        out[_AT.simpson], out[_AT.power_half], out[_AT.power3] = squares, roots, cubes
+        out[_AT.varentropy] = second / total if varies else 0
+        out[_AT.surprisal_kurtosis] = fourth * total / (second * second) if varies else np.nan
+        out[_AT.top1_id], out[_AT.top1_mass] = ids[0], 1 / total
         mass, taken = 0.0, 0
-        for column, k in enumerate(TOP_K):
+        for k, column in _TOP_MASSES:
             while taken < min(k, found):
                 mass, taken = mass + weights[ids[taken]], taken + 1
-            record[_TOP_K + column] = mass / total
-        record[_UNWEIGHTED], record[_UNWEIGHTED + 1] = count, lowest - top - log_total
-        record[_UNWEIGHTED + 2], record[_UNWEIGHTED + 3] = mean - log_total, sd
-        record[_UNWEIGHTED + 4] = excess / total
+            out[column] = mass / total
+        out[_AT.support_size], out[_AT.min_logprob] = count, lowest - top - log_total
+        out[_AT.mean_logprob], out[_AT.logprob_sd] = mean - log_total, sd
+        out[_AT.uniform_tv] = excess / total
 
 
 @threaded
 def reduce_tokens(
-    logits: Floats, gold: NDArray[np.int64], uniform: Doubles, out: Floats, threads: int
+    logits: Floats, gold: NDArray[np.int64], uniform: Doubles, values: Floats, threads: int
 ) -> None:
     for thread in numba.prange(threads):
         a, b = len(logits) * thread // threads, len(logits) * (thread + 1) // threads
-        _reduce_rows(logits[a:b], gold[a:b], uniform[a:b], out[a:b])
+        _reduce_rows(logits[a:b], gold[a:b], uniform[a:b], values[a:b])

@@ -16,17 +16,7 @@ from tailwh.ingest.kernels.triton.common import (
 )
 from tailwh.warehouse import columns
 
-# Each names the first of a group of columns that stand together.
-DISTANCES = tl.constexpr(PAIR_LAYOUT.index["dot"])
-ORDER = tl.constexpr(PAIR_LAYOUT.index["top1_agrees"])
-CROSSOVER = tl.constexpr(PAIR_LAYOUT.index["crossover_mass"])
-BY_DECADE = tl.constexpr(PAIR_LAYOUT.index["model_mass_by_decade"])
-MISTAKES = tl.constexpr(PAIR_LAYOUT.index["mistake_mass_c4"])
-SUPPORT = tl.constexpr(PAIR_LAYOUT.index["outside_mass"])
-MODEL = tl.constexpr(PAIR_LAYOUT.index["gold_logprob"])
-ORACLE = tl.constexpr(PAIR_LAYOUT.index["oracle_gold_logprob"])
-RECORD = tl.constexpr(PAIR_LAYOUT.width)
-
+AT, WIDTH = tl.constexpr(PAIR_LAYOUT.at), tl.constexpr(PAIR_LAYOUT.width)
 DECADES = tl.constexpr(columns.DECADES)
 THRESHOLDS = tl.constexpr(columns.CROSSOVER_THRESHOLDS)
 ORDERED = tl.constexpr(columns.ORDERED_TOKENS)
@@ -36,16 +26,23 @@ NARROW = tl.constexpr(128)  # lanes per step where each lane has a column of bin
 
 
 @jit
-def _describe(row: tl.tensor, gold: tl.tensor, out: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
+    tl.store(out + getattr(AT.value, name), value.to(tl.float32))
+
+
+@jit
+def _describe(
+    row: tl.tensor, gold: tl.tensor, out: tl.tensor, side: tl.constexpr, V: tl.constexpr
+) -> tl.tensor:
     """Write one side's own columns. Returns (row, largest logit, log total), and the argmax."""
     top, top_id = next_largest(row, INFINITY, -1, V)
     z, shift, roots, squares, cubes = power_sums(row, top, V)
-    tl.store(out, tl.load(row + gold) - top - tl.log(z))
-    tl.store(out + 1, tl.log(z) - shift)
-    tl.store(out + 2, squares)
-    tl.store(out + 3, roots)
-    tl.store(out + 4, cubes)
-    tl.store(out + 5, 1 / z)
+    _put(out, side + "gold_logprob", tl.load(row + gold) - top - tl.log(z))
+    _put(out, side + "entropy", tl.log(z) - shift)
+    _put(out, side + "simpson", squares)
+    _put(out, side + "power_half", roots)
+    _put(out, side + "power3", cubes)
+    _put(out, side + "top1_mass", 1 / z)
     return (row, top, tl.log(z)), top_id
 
 
@@ -87,16 +84,21 @@ def _distances(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.conste
         forward -= q * bounded
         reverse += p * bounded
         over, under = tl.maximum(over, log_ratio), tl.maximum(under, -log_ratio)
-    tl.store(out, tl.sum(dot))
-    tl.store(out + 1, tl.sum(distance) / 2)
-    tl.store(out + 2, tl.where(tl.max(under) < INFINITY, tl.sum(forward), INFINITY))
-    tl.store(out + 3, tl.where(tl.max(over) < INFINITY, tl.sum(reverse), INFINITY))
-    tl.store(out + 4, tl.max(tl.maximum(over, under)))
+    _put(out, "dot", tl.sum(dot))
+    _put(out, "tv", tl.sum(distance) / 2)
+    _put(out, "kl", tl.where(tl.max(under) < INFINITY, tl.sum(forward), INFINITY))
+    _put(out, "kl_reverse", tl.where(tl.max(over) < INFINITY, tl.sum(reverse), INFINITY))
+    _put(out, "max_log_ratio", tl.max(tl.maximum(over, under)))
 
 
 @jit
 def _mistakes(
-    model: tl.tensor, oracle: tl.tensor, log_ratio: tl.tensor, out: tl.tensor, V: tl.constexpr
+    model: tl.tensor,
+    oracle: tl.tensor,
+    log_ratio: tl.tensor,
+    out: tl.tensor,
+    suffix: tl.constexpr,
+    V: tl.constexpr,
 ) -> None:
     """Write the mistakes' mass, the safe zone, and the mistakes' mass by decade."""
     highest = tl.full([NARROW], -INFINITY, tl.float32)
@@ -113,10 +115,10 @@ def _mistakes(
         logits, _, probabilities = _block(model, first + tl.arange(0, BLOCK), V)
         size += (logits > limit).to(tl.float32)
         mass += tl.where(logits > limit, probabilities, 0.0)
-    tl.store(out, tl.sum(by_decade))
-    tl.store(out + 1, tl.sum(size))
-    tl.store(out + 2, tl.sum(mass))
-    _store_decades(out + 3, by_decade)
+    _put(out, "mistake_mass" + suffix, tl.sum(by_decade))
+    _put(out, "safe_size" + suffix, tl.sum(size))
+    _put(out, "safe_mass" + suffix, tl.sum(mass))
+    _put_decades(out, "mistake_mass_by_decade" + suffix, by_decade)
 
 
 @jit
@@ -126,8 +128,9 @@ def _in_decades(log_p: tl.tensor, values: tl.tensor) -> tl.tensor:
 
 
 @jit
-def _store_decades(out: tl.tensor, by_decade: tl.tensor) -> None:
-    tl.store(out + tl.arange(0, 16), tl.sum(by_decade, 1), mask=tl.arange(0, 16) < DECADES)
+def _put_decades(out: tl.tensor, name: tl.constexpr, by_decade: tl.tensor) -> None:
+    decades = tl.arange(0, 16)
+    tl.store(out + getattr(AT.value, name) + decades, tl.sum(by_decade, 1), mask=decades < DECADES)
 
 
 @jit
@@ -146,10 +149,10 @@ def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.const
         reverse += tl.where(log_p[None, :] >= log_tau, (p - q)[None, :], 0.0)
         model_mass += _in_decades(log_p, p)
         oracle_mass += _in_decades(log_p, q)
-    tl.store(out + CROSSOVER, tl.maximum(tl.max(tl.sum(forward, 1)), 0.0))
-    tl.store(out + CROSSOVER + 1, tl.maximum(tl.max(tl.sum(reverse, 1)), 0.0))
-    _store_decades(out + BY_DECADE, model_mass)
-    _store_decades(out + BY_DECADE + DECADES, oracle_mass)
+    _put(out, "crossover_mass", tl.maximum(tl.max(tl.sum(forward, 1)), 0.0))
+    _put(out, "crossover_mass_reverse", tl.maximum(tl.max(tl.sum(reverse, 1)), 0.0))
+    _put_decades(out, "model_mass_by_decade", model_mass)
+    _put_decades(out, "oracle_mass_by_decade", oracle_mass)
 
 
 @jit
@@ -173,12 +176,12 @@ def _support(
         x, _, p = _block(model, ids, V)
         cut += tl.where(x <= limit, p, 0.0)
         lost += tl.where(x <= limit, _block(oracle, ids, V)[2], 0.0)
-    tl.store(out, tl.sum(outside))
-    tl.store(out + 1, tl.exp((limit - model[1]) - model[2]))
-    tl.store(out + 2, tl.sum(cut))
-    tl.store(out + 3, tl.sum(lost))
-    tl.store(out + 4, tl.sum(size))
-    tl.store(out + 5, tl.min(lowest))
+    _put(out, "outside_mass", tl.sum(outside))
+    _put(out, "support_threshold", tl.exp((limit - model[1]) - model[2]))
+    _put(out, "support_cut_mass", tl.sum(cut))
+    _put(out, "support_lost_mass", tl.sum(lost))
+    _put(out, "support_size", tl.sum(size))
+    _put(out, "min_logprob", tl.min(lowest))
 
 
 @jit
@@ -189,18 +192,18 @@ def reduce_pairs(
     oracle_stride: tl.tensor,
     gold: tl.tensor,
     log_floor: tl.tensor,
-    records: tl.tensor,
+    values: tl.tensor,
     V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
-    out, token = records + index * RECORD, tl.load(gold + index)
-    model, model_choice = _describe(models + index * model_stride, token, out + MODEL, V)
-    oracle, oracle_choice = _describe(oracles + index * oracle_stride, token, out + ORACLE, V)
-    tl.store(out + ORDER, (model_choice == oracle_choice).to(tl.float32))
-    tl.store(out + ORDER + 1, _order_kept(model[0], oracle[0], V))
-    _distances(model, oracle, out + DISTANCES, V)
+    out, token = values + index * WIDTH, tl.load(gold + index)
+    model, model_choice = _describe(models + index * model_stride, token, out, "", V)
+    oracle, oracle_choice = _describe(oracles + index * oracle_stride, token, out, "oracle_", V)
+    _put(out, "top1_agrees", model_choice == oracle_choice)
+    _put(out, "order_kept", _order_kept(model[0], oracle[0], V))
+    _distances(model, oracle, out, V)
     _histograms(model, oracle, out, V)
-    _mistakes(model, oracle, MILD, out + MISTAKES, V)
-    _mistakes(model, oracle, USUAL, out + MISTAKES + (3 + DECADES), V)
-    _mistakes(model, oracle, GROSS, out + MISTAKES + 2 * (3 + DECADES), V)
-    _support(model, oracle, log_floor, out + SUPPORT, V)
+    _mistakes(model, oracle, MILD, out, "_c4", V)
+    _mistakes(model, oracle, USUAL, out, "", V)
+    _mistakes(model, oracle, GROSS, out, "_c100", V)
+    _support(model, oracle, log_floor, out, V)

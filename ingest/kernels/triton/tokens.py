@@ -1,4 +1,4 @@
-"""The Triton kernel for one model. It sorts nothing and writes only the record."""
+"""The Triton kernel for one model. It sorts nothing and writes only the values."""
 
 import triton.language as tl
 
@@ -13,14 +13,14 @@ from tailwh.ingest.kernels.triton.common import (
     weigh,
 )
 
-# Each names the first of a group of columns that stand together.
-GOLD = tl.constexpr(TOKEN_LAYOUT.index["gold_logprob"])
-SAMPLE_ID = tl.constexpr(TOKEN_LAYOUT.index["sample_id"])
-SHAPE = tl.constexpr(TOKEN_LAYOUT.index["entropy"])
-TOP1 = tl.constexpr(TOKEN_LAYOUT.index["top1_id"])
-UNWEIGHTED = tl.constexpr(TOKEN_LAYOUT.index["support_size"])
-RECORD = tl.constexpr(TOKEN_LAYOUT.width)
+# As a constexpr, the layout is part of the key of Triton's cache.
+AT, WIDTH = tl.constexpr(TOKEN_LAYOUT.at), tl.constexpr(TOKEN_LAYOUT.width)
 LEAST_VARIANCE = tl.constexpr(ZERO_VARENTROPY)
+
+
+@jit
+def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
+    tl.store(out + getattr(AT.value, name), value.to(tl.float32))
 
 
 @jit
@@ -125,6 +125,7 @@ def _place(
     shift: tl.tensor,
     z: tl.tensor,
     out: tl.tensor,
+    who: tl.constexpr,
     V: tl.constexpr,
 ) -> None:
     """Write a token's log-probability, rank, mass above and typical mass."""
@@ -143,10 +144,10 @@ def _place(
         rank += (x > own).to(tl.float32)
         above += tl.where(x > own, weight, 0.0)
         typical += tl.where(between, weight, 0.0)
-    tl.store(out, offset - tl.log(z))
-    tl.store(out + 1, 1 + tl.sum(rank))
-    tl.store(out + 2, tl.sum(above) / z)
-    tl.store(out + 3, tl.sum(typical) / z)
+    _put(out, who + "_logprob", offset - tl.log(z))
+    _put(out, who + "_rank", 1 + tl.sum(rank))
+    _put(out, who + "_mass_above", tl.sum(above) / z)
+    _put(out, who + "_typical_mass", tl.sum(typical) / z)
 
 
 @jit
@@ -155,26 +156,26 @@ def reduce_tokens(
     stride: tl.tensor,
     gold: tl.tensor,
     uniform: tl.tensor,
-    records: tl.tensor,
+    values: tl.tensor,
     V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
-    row, out = logits + index * stride, records + index * RECORD
+    row, out = logits + index * stride, values + index * WIDTH
     a, b, c, d, top_id, lowest, count = _survey(row, V)
     top = tl.max(a)
     z, shift, roots, squares, cubes = power_sums(row, top, V)
     a, b, c, d = weigh(a, top), weigh(b, top), weigh(c, top), weigh(d, top)
-    tl.store(out + TOP1, top_id.to(tl.float32))
-    tl.store(out + TOP1 + 1, 1 / z)
-    tl.store(out + TOP1 + 2, _top_weight(row, top, a, b, c, d, 5, V) / z)
-    tl.store(out + TOP1 + 3, _top_weight(row, top, a, b, c, d, 10, V) / z)
-    tl.store(out + TOP1 + 4, _top_weight(row, top, a, b, c, d, 50, V) / z)
-    tl.store(out + TOP1 + 5, _top_weight(row, top, a, b, c, d, 100, V) / z)
+    _put(out, "top1_id", top_id)
+    _put(out, "top1_mass", 1 / z)
+    _put(out, "top5_mass", _top_weight(row, top, a, b, c, d, 5, V) / z)
+    _put(out, "top10_mass", _top_weight(row, top, a, b, c, d, 10, V) / z)
+    _put(out, "top50_mass", _top_weight(row, top, a, b, c, d, 50, V) / z)
+    _put(out, "top100_mass", _top_weight(row, top, a, b, c, d, 100, V) / z)
 
     sample = _draw(row, top, tl.load(uniform + index), V)
-    tl.store(out + SAMPLE_ID, sample.to(tl.float32))
-    _place(row, tl.load(gold + index), top, shift, z, out + GOLD, V)
-    _place(row, sample, top, shift, z, out + SAMPLE_ID + 1, V)
+    _put(out, "sample_id", sample)
+    _place(row, tl.load(gold + index), top, shift, z, out, "gold", V)
+    _place(row, sample, top, shift, z, out, "sample", V)
 
     zeros = tl.zeros([BLOCK], tl.float32)
     second, fourth, excess = zeros, zeros, zeros
@@ -191,16 +192,15 @@ def reduce_tokens(
     variance, log_z, mean = tl.sum(second) / z, tl.log(z), tl.sum(plain) / count
     varies = variance >= LEAST_VARIANCE
     spread = tl.maximum(tl.sum(plain_squares) - mean * mean * count, 0.0) / tl.maximum(count - 1, 1)
-    tl.store(out + SHAPE, log_z - shift)
-    tl.store(out + SHAPE + 1, squares)
-    tl.store(out + SHAPE + 2, roots)
-    tl.store(out + SHAPE + 3, cubes)
-    tl.store(out + SHAPE + 4, tl.where(varies, variance, 0.0))
-    tl.store(
-        out + SHAPE + 5, tl.where(varies, tl.sum(fourth) / z / variance / variance, float("nan"))
-    )
-    tl.store(out + UNWEIGHTED, count.to(tl.float32))
-    tl.store(out + UNWEIGHTED + 1, lowest - top - log_z)
-    tl.store(out + UNWEIGHTED + 2, mean.to(tl.float32) - log_z)
-    tl.store(out + UNWEIGHTED + 3, tl.sqrt(spread).to(tl.float32))
-    tl.store(out + UNWEIGHTED + 4, tl.sum(excess) / z)
+    _put(out, "entropy", log_z - shift)
+    _put(out, "simpson", squares)
+    _put(out, "power_half", roots)
+    _put(out, "power3", cubes)
+    _put(out, "varentropy", tl.where(varies, variance, 0.0))
+    kurtosis = tl.sum(fourth) / z / variance / variance
+    _put(out, "surprisal_kurtosis", tl.where(varies, kurtosis, float("nan")))
+    _put(out, "support_size", count)
+    _put(out, "min_logprob", lowest - top - log_z)
+    _put(out, "mean_logprob", mean.to(tl.float32) - log_z)
+    _put(out, "logprob_sd", tl.sqrt(spread))
+    _put(out, "uniform_tv", tl.sum(excess) / z)

@@ -1,10 +1,17 @@
 """Run by test_triton.py in Triton's interpreter, which must be chosen before Triton is imported."""
 
+# ruff: noqa: E402
+from tailwh.warehouse.kinds import STORED
+
+for columns in STORED.values():  # so that a kernel that counts on their order fails
+    columns.reverse()
+
 import pytest
 import torch
 from reducer_checks import SHAPES, check_broken_rows, check_pairs, check_tokens
 
 from tailwh.ingest.kernels.choice import self_check
+from tailwh.ingest.kernels.layout import TOKEN_LAYOUT
 from tailwh.ingest.kernels.triton.reducer import TRITON
 
 
@@ -19,6 +26,7 @@ def test_pairs(shape):
 
 
 def test_edges():
+    assert TOKEN_LAYOUT.index["entropy"] < TOKEN_LAYOUT.index["gold_logprob"]
     check_tokens(TRITON, "natural", 2, 7)
     check_pairs(TRITON, "natural", 3, 7)
     check_broken_rows(TRITON)
