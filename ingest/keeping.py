@@ -27,9 +27,8 @@ def _readable(size: float) -> str:
 
 
 def state_size(states: Output, model: Checkpoint, rows: int | None) -> str:
-    hidden_size: int = getattr(model, "hidden_size", 0)
-    per_token = 2 * hidden_size
-    head = model.vocab_size * hidden_size * (4 if model.dtype == "float32" else 2)
+    per_token = 2 * model.hidden_size
+    head = model.vocab_size * model.hidden_size * (4 if model.dtype == "float32" else 2)
     parts = f"{per_token:,} bytes per token, and {_readable(head)} for the head"
     if rows is None:
         return f"The states of {states.run} will take {parts}."

@@ -5,6 +5,7 @@ from math import inf
 from tailwh.warehouse.declaring import DOC, POS, logprob, mass, place
 from tailwh.warehouse.declaring import RUN as RUN
 from tailwh.warehouse.declaring import Column as Column
+from tailwh.warehouse.steps import GENERATION_RUNS, STEPS
 from tailwh.warehouse.words import WORDS
 
 MISTAKE_RATIOS = (4, 10, 100)
@@ -204,6 +205,7 @@ RUNS = [
     Column("labels", "JSON", "What --label gave"),
     Column("keeps", "VARCHAR[]", "What it keeps beside tokens: spectrum, states"),
     Column("variations", "JSON", "Further settings that tell it from its siblings, or NULL"),
+    *GENERATION_RUNS,
 ]
 
 VIEWS = {
@@ -214,5 +216,6 @@ VIEWS = {
         "tokens": [RUN, MODEL, CORPUS, *TOKENS],
         "words": WORDS,
         "pairs": [RUN, ORACLE_RUN, *PAIRS, SUPPORT_FLOOR],
+        "steps": [RUN, *STEPS],
     }.items()
 }

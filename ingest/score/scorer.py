@@ -15,6 +15,8 @@ from tailwh.ingest.kernels.choice import choose_reducer
 from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import Checkpoint, quiet_libraries
+from tailwh.ingest.model.head import Head
+from tailwh.ingest.model.precision import full_precision
 from tailwh.ingest.model.split import SplitModel
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
 from tailwh.ingest.stages import Ints, Measure, Scores, Task, Window
@@ -61,6 +63,9 @@ class Scorer:
         pairs = any(measure.kind == "pairs" for measure in setup.measures)
         self._reducer = choose_reducer(self._device, width, notify, pairs=pairs)
         self._chunk_rows = devices.choose_chunk_rows(self._device, width)
+        for kind, (index, *_) in setup.measures:
+            if kind == "states":
+                self._separable_head(index)
         self._classes = {
             index: self._word_classes(index)
             for kind, (index, *_) in setup.measures
@@ -108,8 +113,15 @@ class Scorer:
     def saved_head(self, index: int) -> bytes:
         from safetensors.torch import save
 
-        head: Any = self.models[index].head
-        return save(head.tensors())
+        return save(self._separable_head(index).tensors())
+
+    def _separable_head(self, index: int) -> Head:
+        if not isinstance(head := self.models[index].head, Head):
+            raise TailwhError(
+                f"The head of {self._setup.seats[index].checkpoint.label} cannot be set apart from "
+                "its body, so its states cannot be replayed. Leave out --keep states."
+            )
+        return head
 
     def _upload(self, array: NDArray[Any]) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -212,7 +224,5 @@ def _download(chunks: list[Tensor]) -> NDArray[Any]:
 
 @contextmanager
 def open_scorer(setup: Setup, notify: Notify) -> Iterator[Scorer]:
-    with quiet_libraries(), ExitStack() as undo:
-        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")  # a caller's TF32 would break the tolerance
+    with quiet_libraries(), full_precision(), ExitStack() as undo:
         yield Scorer(setup, undo, notify)
