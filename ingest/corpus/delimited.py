@@ -6,8 +6,9 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO
 
-from tailwh.ingest.corpus.documents import MAX_CHARACTERS, Record, no_such_field, same_field
-from tailwh.ingest.corpus.formats import bounded_lines
+from tailwh.ingest.corpus.fields import no_such_field, same_field
+from tailwh.ingest.corpus.plain import bounded_lines
+from tailwh.ingest.corpus.records import MAX_CHARACTERS, Record
 from tailwh.warehouse.errors import TailwhError
 
 _HEADER_SEARCH_LINES = 30

@@ -1,87 +1,59 @@
-"""Records, from any source, to documents: the text, its prompt and its other fields."""
+"""Records, from any source, to documents: what the model reads, and the other fields."""
 
-import base64
-import datetime
-import json
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
-from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.conversations import read_conversation
+from tailwh.ingest.corpus.fields import Fields, is_array
+from tailwh.ingest.corpus.ids import read_ids
+from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, ReadOptions
+from tailwh.ingest.corpus.records import Notices, Record, Source, valid_text
+from tailwh.ingest.corpus.words import notice_single_words, read_words
 from tailwh.ingest.stages import Document
-from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.store import digest
 
-MAX_CHARACTERS = 50_000_000
-FIELD_OPTIONS = frozenset({"text_field", "prompt_field"})
 
-Record = tuple[str, Any]  # where it stands, for messages; a string or a mapping
-
-
-@dataclass
-class Source:
-    label: str
-    stem: str  # for a run's default name
-    content_id: Any
-    records: Callable[[], Iterator[Record]]
-    accepts: frozenset[str] = FIELD_OPTIONS
-    size: int | None = None  # in whatever unit `position` counts
-    position: Callable[[], int] | None = None  # None counts records
-    revision: str | None = None
-
-
-def too_long(where: str) -> TailwhError:
-    return TailwhError(
-        f"{where} is longer than the limit of {MAX_CHARACTERS:,} characters per document. "
-        "Split it; for a text file, --lines makes each line a document."
-    )
-
-
-def same_field(name: Any, wanted: str) -> bool:
-    return str(name).strip().casefold() == wanted.strip().casefold()
-
-
-def no_such_field(where: str, wanted: str, found: Iterable[Any], flag: str) -> TailwhError:
-    names = ", ".join(repr(str(name)[:40]) for name in list(found)[:20]) or "none"
-    return TailwhError(
-        f"{where} has no field {wanted!r}. Fields found: {names}. Choose one with {flag}."
-    )
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, str):  # JSON text can hold half a surrogate pair; UTF-8 cannot
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, Mapping):
-        return {_jsonable(str(key)): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return value if value is None or isinstance(value, int | float) else str(value)
+def _implied(first: Fields, record: object) -> dict[str, str]:
+    """The option that a corpus with no text field stands for, by its first record."""
+    if not isinstance(record, str | Mapping):
+        items = first.rest["text"]
+        are_messages = len(items) and isinstance(next(iter(items)), Mapping)
+        are_ids = is_array(items) or (len(items) and not isinstance(items[0], str))
+        if are_messages or are_ids:
+            return {"messages_field": "messages"} if are_messages else {"ids_field": "ids"}
+    name = next((name for name in UNASKED_FIELDS if first.matches(name)), "text")
+    return {} if name == "text" else {"messages_field": name}
 
 
 class Corpus:
-    def __init__(self, source: Source, options: ReadOptions, notify: Notify) -> None:
-        self.source, self.options, self._notify = source, options, notify
-        self.label, self.settings = source.label, options.given()
+    def __init__(self, source: Source, options: ReadOptions, notices: Notices) -> None:
+        self.source = replace(source, label=valid_text(source.label), stem=valid_text(source.stem))
+        self.label, self._notices = self.source.label, notices
+        self.fields: list[str] = []  # of the first record, in order
+        self.options = self._settle(ReadOptions(**options.given()))
+        self.settings = self.options.given()
         if self.settings.get("text_field") == "text":
             del self.settings["text_field"]
         if source.revision:
             self.settings["revision"] = source.revision
         self.id = digest([source.content_id, self.settings])
         self._records_read = 0
-        self._reported_null = False
+
+    def _settle(self, options: ReadOptions) -> ReadOptions:
+        """Reads the first record, so that a wrong field is refused before any model is loaded."""
+        for where, record in self.source.records():
+            first = Fields(where, record, options.scored_fields()[0], self._notices)
+            self.fields = [str(name) for name in first.rest]
+            if not options.given().keys() & SCORED_OPTIONS:
+                options = ReadOptions(**options.given(), **_implied(first, record))
+            if isinstance(record, Mapping):
+                first.name(options.scored_fields()[0], options.scored_flag())
+            break
+        return options
 
     def __iter__(self) -> Iterator[Document]:
         self._records_read = 0
-        for where, record in self.source.records():
-            self._records_read += 1
-            yield self._document(where, record)
+        return self._documents(self.source.records())
 
     def fraction_read(self) -> float | None:
         if not self.source.size:
@@ -89,39 +61,25 @@ class Corpus:
         position = self.source.position() if self.source.position else self._records_read
         return position / self.source.size
 
-    def _document(self, where: str, record: Any) -> Document:
-        text_field, prompt_field = self.options.text_field or "text", self.options.prompt_field
-        if isinstance(record, str):
-            record = {text_field: record}
-        if not isinstance(record, Mapping):
-            raise TailwhError(f"{where} is a {type(record).__name__}, not a record or a string.")
-        fields = dict(record)
-        text = self._take(fields, text_field, where, "--text-field")
-        prompt = self._take(fields, prompt_field, where, "--prompt-field") if prompt_field else None
-        return Document(text, prompt, json.dumps(_jsonable(fields), ensure_ascii=False))
+    def _fields(self, records: Iterable[Record]) -> Iterator[Fields]:
+        scored = self.options.scored_fields()[0]
+        for where, record in records:
+            self._records_read += 1
+            yield Fields(where, record, scored, self._notices)
 
-    def _take(self, fields: dict[Any, Any], wanted: str, where: str, flag: str) -> str:
-        names = [wanted] if wanted in fields else [n for n in fields if same_field(n, wanted)]
-        if len(names) != 1:
-            raise no_such_field(where, wanted, fields, flag)
-        value = fields.pop(names[0])
-        if value is None:
-            if not self._reported_null:
-                self._notify(f"{where}: {wanted!r} is null. Nulls count as empty text.")
-            self._reported_null = True
-            return ""
-        if not isinstance(value, str):
-            raise TailwhError(
-                f"{where}: {wanted!r} holds a {type(value).__name__}, not text. "
-                f"Choose another field with {flag}."
-            )
-        if len(value) > MAX_CHARACTERS:
-            raise too_long(where)
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise TailwhError(
-                f"{where}: {wanted!r} holds half a surrogate pair, {value[error.start]!r}, "
-                "which is not text. Repair that record."
-            ) from None
-        return value
+    def _documents(self, records: Iterable[Record]) -> Iterator[Document]:
+        options, table = self.options, self._fields(records)
+        if options.word_field:
+            return read_words(table, options, self._notices)
+        if options.messages_field:
+            return (read_conversation(fields, options.messages_field) for fields in table)
+        if options.ids_field:
+            return (read_ids(f, options.ids_field, options.prompt_ids_field) for f in table)
+        texts = map(self._text, table)
+        return texts if options.prompt_field else notice_single_words(texts, self._notices)
+
+    def _text(self, fields: Fields) -> Document:
+        prompt_field = self.options.prompt_field
+        text = fields.take_text(self.options.text_field or "text", "--text-field")
+        prompt = fields.take_text(prompt_field, "--prompt-field") if prompt_field else None
+        return Document(text, prompt, fields.meta(), fields.where)

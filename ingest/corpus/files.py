@@ -11,10 +11,10 @@ from typing import IO
 
 import pyarrow as pa
 
-from tailwh.ingest.corpus import delimited, formats, hub
-from tailwh.ingest.corpus.documents import FIELD_OPTIONS, Record, Source
+from tailwh.ingest.corpus import arrow, delimited, hub, json_values, plain
 from tailwh.ingest.corpus.locate import File, locate, split_name
-from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
+from tailwh.ingest.corpus.records import Record, Source
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
 
 
@@ -60,22 +60,26 @@ class _Reader:
             return "text"
         with self._open(file) as (_, data):
             stream = io.TextIOWrapper(data, self.encoding)
-            lines = formats.bounded_lines(stream, file.name, formats.MAX_RECORD_CHARACTERS)
+            lines = plain.bounded_lines(stream, file.name, json_values.MAX_RECORD_CHARACTERS)
             first = next((line.strip() for line in lines if line.strip()), "")
         if first in ("[", "{") or first.startswith(('{"', '[{"', '["')):
             return "json"
-        return "csv" if self.options.text_field or self.options.prompt_field else "text"
+        return "csv" if self.options.named_fields() else "text"
 
     def _records(self, file: File, kind: str, data: IO[bytes]) -> Iterator[Record]:
         if kind == "parquet":
-            return formats.read_parquet(data, file.name)
+            return arrow.read_parquet(data, file.name)
         if kind == "arrow":
-            return formats.read_arrow(data, file.name)
+            return arrow.read_arrow(data, file.name)
         if kind == "json":
-            return formats.read_json(io.TextIOWrapper(data, self.encoding), file.name)
+            with self._open(file) as (_, again):
+                one = json_values.is_one_array(io.TextIOWrapper(again, self.encoding))
+            return (json_values.read_array if one else json_values.read_values)(
+                io.TextIOWrapper(data, self.encoding), file.name
+            )
         if kind == "text":
             stream = io.TextIOWrapper(data, self.encoding)
-            return formats.read_text(stream, file.name, lines=self.options.lines)
+            return (plain.read_lines if self.options.lines else plain.read_whole)(stream, file.name)
         quoted = True
         if kind == "tsv":
             with self._open(file) as (_, again):
@@ -85,7 +89,7 @@ class _Reader:
         return delimited.read_delimited(
             io.TextIOWrapper(data, self.encoding, newline=""),
             file.name,
-            self.options.text_field or "text",
+            self.options.scored_fields()[0],
             tabs=kind == "tsv",
             quoted=quoted,
         )

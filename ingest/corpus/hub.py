@@ -8,9 +8,9 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from tailwh.ingest.corpus.documents import FIELD_OPTIONS, Record, Source
-from tailwh.ingest.corpus.formats import read_batches
-from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.arrow import read_batches
+from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
+from tailwh.ingest.corpus.records import Record, Source
 from tailwh.ingest.hashing import hash_file
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 

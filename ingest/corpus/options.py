@@ -1,21 +1,45 @@
 """How a corpus is read. Those that are set are part of its identity."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from tailwh.ingest.options import Option, Options
+from tailwh.ingest.options import Option, Options, flag_of, must
+from tailwh.warehouse.errors import TailwhError
 
 CorpusLike = str | os.PathLike[str] | Iterable[Any]
 Name = str | None
 
+SCORED_OPTIONS = ("text_field", "messages_field", "ids_field", "word_field")
+FIELD_OPTIONS = frozenset({*SCORED_OPTIONS, "prompt_field", "prompt_ids_field", "group_field"})
+UNASKED_FIELDS = ("text", "messages", "conversations")
+
+_NEEDS = {"prompt_ids_field": "ids_field", "group_field": "word_field"}
+_NAME = must("a field's name", lambda name: isinstance(name, str))
+_NAMES = must(
+    "a field's name, or a list of names",
+    lambda names: isinstance(names, Sequence) and all(isinstance(name, str) for name in names),
+)
+_GROUP = "Consecutive words that agree in this field form a document. Repeatable."
+
+
+def _field(help: str) -> Option:
+    return Option("Corpus", "F", help, _NAME)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Options):
-    text_field: Annotated[Name, Option("Corpus", "F", "The field to score: text.")] = None
-    prompt_field: Annotated[
-        Name, Option("Corpus", "F", "A field that is context only and gets no rows.")
+    text_field: Annotated[Name, _field("The field to score: text.")] = None
+    prompt_field: Annotated[Name, _field("A field that is context only and gets no rows.")] = None
+    messages_field: Annotated[
+        Name, _field("A field of conversations. The assistant's tokens are scored.")
+    ] = None
+    ids_field: Annotated[Name, _field("A field of token ids, scored as they are.")] = None
+    prompt_ids_field: Annotated[Name, _field("A field of token ids that are context only.")] = None
+    word_field: Annotated[Name, _field("The field of a table with one word per row.")] = None
+    group_field: Annotated[
+        str | Sequence[str] | None, Option("Corpus", "G", _GROUP, _NAMES, list[str])
     ] = None
     lines: Annotated[bool, Option("Corpus", None, "Each non-empty line of text is a document.")] = (
         False
@@ -24,6 +48,44 @@ class ReadOptions(Options):
     config: Annotated[Name, Option("Corpus", "NAME", "A data set's configuration.")] = None
     split: Annotated[Name, Option("Corpus", "NAME", "A data set's split.")] = None
 
-    def given(self) -> dict[str, object]:
-        names = ReadOptions.__dataclass_fields__
-        return {name: getattr(self, name) for name in names if getattr(self, name)}
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.given()
+        scored = [flag_of(name) for name in SCORED_OPTIONS if name in given]
+        if len(scored) > 1:
+            raise TailwhError(f"{' and '.join(scored)} each name what to score. Give one of them.")
+        for name, needed in _NEEDS.items():
+            if name in given and needed not in given:
+                raise TailwhError(f"{flag_of(name)} needs {flag_of(needed)}.")
+        if self.prompt_field and self.ids_field:
+            raise TailwhError("--ids-field takes --prompt-ids-field, not --prompt-field.")
+        if self.prompt_field and self.messages_field:
+            raise TailwhError(
+                "--prompt-field does not go with --messages-field: make the prompt a message."
+            )
+        names = [name.strip() for name in self.named_fields()]
+        if len(set(names)) < len(names):
+            raise TailwhError(f"Two options name the field {max(names, key=names.count)!r}.")
+
+    @property
+    def groups(self) -> list[str]:
+        names = self.group_field or []
+        return list(dict.fromkeys([names] if isinstance(names, str) else names))
+
+    def scored_fields(self) -> tuple[str, ...]:
+        """The field that is scored or, if none is named, those that are taken unasked."""
+        named = [getattr(self, name) for name in SCORED_OPTIONS if getattr(self, name)]
+        return tuple(named) or UNASKED_FIELDS
+
+    def scored_flag(self) -> str:
+        return flag_of(next((n for n in SCORED_OPTIONS if getattr(self, n)), "text_field"))
+
+    def named_fields(self) -> list[str]:
+        """The fields that hold what the model reads."""
+        names = (*SCORED_OPTIONS, "prompt_field", "prompt_ids_field")
+        return [getattr(self, name) for name in names if getattr(self, name)]
+
+    def given(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in ReadOptions.__dataclass_fields__}
+        values["group_field"] = self.groups
+        return {name: value for name, value in values.items() if value}

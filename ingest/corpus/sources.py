@@ -5,17 +5,20 @@ import os
 from tailwh.ingest.corpus import files, hub, memory
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.corpus.records import Notices
 from tailwh.ingest.options import flag_of
 from tailwh.warehouse.errors import Notify, TailwhError
 
 
 def open_corpus(corpus: CorpusLike, options: ReadOptions, notify: Notify) -> Corpus:
+    if isinstance(corpus, Corpus):
+        return corpus
     if isinstance(corpus, os.PathLike):
         source = files.open_files(os.fspath(corpus), options, notify)
     elif not isinstance(corpus, str):
-        source = memory.from_memory(corpus)
+        source = memory.from_memory(corpus, options)
     elif corpus == "demo":
-        source = memory.demo()
+        source = memory.demo(options)
     elif corpus in hub.BUILT_IN or corpus.startswith("hf:"):
         source = hub.open_dataset(corpus, options)
     else:
@@ -23,4 +26,4 @@ def open_corpus(corpus: CorpusLike, options: ReadOptions, notify: Notify) -> Cor
     for name in options.given():
         if name not in source.accepts:
             raise TailwhError(f"{flag_of(name)} does not apply to {source.label}. Leave it out.")
-    return Corpus(source, options, notify)
+    return Corpus(source, options, Notices(notify))

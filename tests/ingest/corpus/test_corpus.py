@@ -15,7 +15,7 @@ import pytest
 from support import TAILWH
 
 from tailwh import TailwhError
-from tailwh.ingest.corpus import delimited, documents, formats, hub
+from tailwh.ingest.corpus import hub, records
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
 
@@ -174,8 +174,7 @@ def test_bad_files_name_their_cause(name, content, options, message, tmp_path):
 
 @pytest.mark.parametrize(("name", "content"), [("a.txt", "x" * 99), ("a.jsonl", f'"{"x" * 99}"')])
 def test_a_document_past_the_limit_is_refused(name, content, tmp_path, monkeypatch):
-    for module in (documents, formats, delimited):
-        monkeypatch.setattr(module, "MAX_CHARACTERS", 50)
+    monkeypatch.setattr(records, "MAX_CHARACTERS", 50)
     with pytest.raises(TailwhError, match="longer than the limit"):
         read(save(tmp_path / name, content))
 

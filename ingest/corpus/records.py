@@ -1,0 +1,58 @@
+"""What every source gives: records, each with its place, within fixed limits."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tailwh.ingest.corpus.options import FIELD_OPTIONS
+from tailwh.warehouse.errors import Notify, TailwhError
+
+MAX_CHARACTERS = 50_000_000
+MAX_DEPTH = 500
+
+Record = tuple[str, Any]  # where it stands, for messages; a mapping, or the scored value alone
+
+
+@dataclass
+class Source:
+    label: str
+    stem: str  # for a run's default name
+    content_id: Any
+    records: Callable[[], Iterator[Record]]
+    accepts: frozenset[str] = FIELD_OPTIONS
+    size: int | None = None  # in whatever unit `position` counts
+    position: Callable[[], int] | None = None  # None counts records
+    revision: str | None = None
+
+
+class Notices:
+    """Gives each kind of notice once, however often the corpus is read."""
+
+    def __init__(self, notify: Notify) -> None:
+        self.notify = notify
+        self._given: set[str] = set()
+
+    def once(self, kind: str, message: str) -> None:
+        if kind not in self._given:
+            self._given.add(kind)
+            self.notify(message)
+
+
+def valid_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8. They are spelt out, as in caf\\xe9."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def too_long(where: str) -> TailwhError:
+    return TailwhError(
+        f"{where} is longer than the limit of {MAX_CHARACTERS:,} characters per document. "
+        "Split it; for a text file, --lines makes each line a document."
+    )
+
+
+def too_deep(where: str, limit: int = MAX_DEPTH) -> TailwhError:
+    return TailwhError(f"{where} is nested more than {limit} levels deep. Flatten that record.")
+
+
+def too_many_digits(where: str) -> TailwhError:
+    return TailwhError(f"{where} holds a number of thousands of digits. Store it as text.")
