@@ -9,7 +9,7 @@ CPU_TORCH := $(BIN)/pip install -q --no-deps --retries 0 $(TORCH)
 LINKS := tailwh/ingest tailwh/queries tailwh/warehouse
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick lint pytest gpu
+.PHONY: install demo test test-quick test-bounds lint pytest gpu
 
 install: .venv/installed
 
@@ -39,6 +39,12 @@ pytest: .venv/developing
 
 test-quick: .venv/developing
 	$(PYTEST) -m "not slow"
+
+# Each makes an environment of several gigabytes in build/.
+test-bounds: .venv/developing
+	$(BIN)/pip install -q uv
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/test-bounds lowest-direct
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/test-bounds highest
 
 lint: .venv/developing
 	$(BIN)/ruff check .
