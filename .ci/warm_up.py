@@ -16,5 +16,7 @@ for module in (
 logits, gold = torch.zeros(1, 8), torch.zeros(1, dtype=torch.int64)
 CPU.tokens(logits, gold, torch.zeros(1, dtype=torch.float64))
 CPU.pairs(logits, logits, gold, 8, 1e-7)
+CPU.spectra(logits)
+CPU.boundaries(logits, gold, torch.zeros(8, dtype=torch.int8))
 heads = torch.zeros(1, 1, 8, 8)
 attend(heads, heads, heads, 1.0, 8)

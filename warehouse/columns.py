@@ -5,6 +5,7 @@ from math import inf
 from tailwh.warehouse.declaring import DOC, POS, logprob, mass, place
 from tailwh.warehouse.declaring import RUN as RUN
 from tailwh.warehouse.declaring import Column as Column
+from tailwh.warehouse.spectra import SPECTRA
 from tailwh.warehouse.steps import GENERATION_RUNS, STEPS
 from tailwh.warehouse.words import WORDS
 
@@ -150,6 +151,8 @@ PAIRS = [
     logprob("min_logprob", "The least ln p among them"),
     *_side("", "p"),
     *_side("oracle_", "q"),
+    Column("oracle_logprob_of_top1", "FLOAT", "ln q of p's most probable token", optional=True),
+    Column("kl_reverse_by_decade", "FLOAT[]", "Σ p (ln p − ln q), by decade of p", optional=True),
 ]
 SUPPORT_FLOOR = Column("support_floor", "DOUBLE", "The q under which a token counts as impossible")
 
@@ -216,6 +219,8 @@ VIEWS = {
         "tokens": [RUN, MODEL, CORPUS, *TOKENS],
         "words": WORDS,
         "pairs": [RUN, ORACLE_RUN, *PAIRS, SUPPORT_FLOOR],
+        "spectra": [RUN, *SPECTRA],
+        "vocabulary": [RUN, *VOCABULARY],
         "steps": [RUN, *STEPS],
     }.items()
 }

@@ -1,12 +1,14 @@
 """The kinds of output. Each output has a ledger of its own, so any can be filled in later."""
 
 from tailwh.warehouse import columns
+from tailwh.warehouse.spectra import SPECTRA
 from tailwh.warehouse.steps import STEPS
 
 # The tables in a part of each kind. The first has one row per run, document and position.
 KINDS = {
     "tokens": {"tokens": columns.TOKENS, "documents": columns.DOCUMENTS},
     "pairs": {"pairs": columns.PAIRS},
+    "spectra": {"spectra": SPECTRA, "vocabulary": columns.VOCABULARY},
     "steps": {"steps": STEPS},
     "boundaries": {"boundaries": columns.BOUNDARIES},
     "states": {

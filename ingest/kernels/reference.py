@@ -6,7 +6,11 @@ import torch
 from torch import Tensor
 
 from tailwh.ingest.kernels.layout import (
+    BOUNDARY_LAYOUT,
+    NO_TAIL_WEIGHT,
+    OPENS_WORD,
     PAIR_LAYOUT,
+    SPECTRUM_LAYOUT,
     TOKEN_LAYOUT,
     ZERO_VARENTROPY,
     Layout,
@@ -20,6 +24,7 @@ from tailwh.warehouse.columns import (
     TOP_K,
     ratio_suffix,
 )
+from tailwh.warehouse.spectra import BINS_PER_NAT, HEAD_TOKENS, TAIL_BINS, TAIL_LEVELS, TOP_IDS
 
 
 def _pack(layout: Layout, values: dict[str, Tensor]) -> Tensor:
@@ -116,13 +121,16 @@ def reduce_pairs(
     decade = (-log_p / math.log(10)).ceil() - 1
     outside = log_q < math.log(support_floor)
     cut = model <= torch.where(outside, model, -math.inf).amax(1, keepdim=True)
+    reverse = torch.where(oracle.isfinite(), p * log_ratio, math.inf).where(model.isfinite(), 0)
     values = _shape(log_p, p, gold)
     values |= {f"oracle_{name}": value for name, value in _shape(log_q, q, gold).items()}
     values |= {
         "dot": (p * q).sum(1),
         "tv": (p - q).abs().sum(1) / 2,
         "kl": _sum_where(oracle.isfinite(), -q * log_ratio).nan_to_num(math.inf, math.inf),
-        "kl_reverse": _sum_where(model.isfinite(), p * log_ratio).nan_to_num(math.inf, math.inf),
+        "kl_reverse": reverse.sum(1),
+        "kl_reverse_by_decade": _histogram(decade, reverse, DECADES),
+        "oracle_logprob_of_top1": log_q.gather(1, model.argmax(1, keepdim=True))[:, 0],
         "max_log_ratio": torch.where(possible, log_ratio.abs(), 0).amax(1),
         "top1_agrees": model.argmax(1) == oracle.argmax(1),
         "order_kept": _order_kept(model, oracle),
@@ -147,4 +155,52 @@ def reduce_pairs(
     return _pack(PAIR_LAYOUT, values)
 
 
-REFERENCE = Reducer("torch", reduce_tokens, reduce_pairs)
+def _top_ids(logits: Tensor) -> Tensor:
+    """One at a time, since topk does not promise the lowest id on a tie."""
+    remaining, ids = logits.clone(), []
+    for _ in range(TOP_IDS):
+        ids.append(remaining.argmax(1, keepdim=True))
+        remaining.scatter_(1, ids[-1], -math.inf)
+    return torch.cat(ids, 1)
+
+
+def reduce_spectra(logits: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    x = torch.nn.functional.pad(logits.to(dtype), (0, HEAD_TOKENS), value=-math.inf)
+    head, places = x.topk(HEAD_TOKENS)
+    in_tail = x.isfinite().scatter(1, places, False)
+    depth = torch.where(in_tail, head[:, -1:] - x, 0)
+    counts = _histogram((depth * BINS_PER_NAT).floor(), in_tail.to(dtype), TAIL_BINS)
+    edges = torch.arange(TAIL_BINS, dtype=dtype, device=x.device) / BINS_PER_NAT
+    # All levels lie this far under their bins' upper edges, so that the tail's mass is exact.
+    binned = (counts * (-edges).exp()).sum(1)
+    shift = (binned / _sum_where(in_tail, (-depth).exp())).log().clamp(0, 1 / BINS_PER_NAT)
+    shift = torch.where(binned > NO_TAIL_WEIGHT, shift, 0.5 / BINS_PER_NAT)
+
+    held = counts > 0
+    slots, levels = held.cumsum(1) - 1, held.sum(1, keepdim=True)
+    shared = (levels > TAIL_LEVELS) & (slots >= TAIL_LEVELS - 1)
+    shared[:, -1] = True
+    depths = torch.where(shared, (depth.amax(1) - shift)[:, None], edges).where(held, 0)
+    last = slots.clamp(0, TAIL_LEVELS - 1)
+    values = {
+        "top_logprob": x.log_softmax(1).amax(1),
+        "head_depths": head[:, :1] - head,
+        "top_ids": _top_ids(logits).where(head[:, :TOP_IDS].isfinite(), 0),
+        "tail_offset": torch.where(held.any(1), head[:, 0] - head[:, -1] + shift, 0),
+        "tail_depths": x.new_zeros(len(x), TAIL_LEVELS).scatter_reduce(1, last, depths, "amax"),
+        "tail_counts": _histogram(last, counts, TAIL_LEVELS),
+    }
+    return _pack(SPECTRUM_LAYOUT, values)
+
+
+def reduce_boundaries(
+    logits: Tensor, gold: Tensor, classes: Tensor, dtype: torch.dtype = torch.float64
+) -> Tensor:
+    logprob = logits.to(dtype).log_softmax(1)
+    opening = logprob.where(classes != 0, -math.inf).logsumexp(1)
+    spaceless = logprob.where(classes != OPENS_WORD, -math.inf).logsumexp(1)
+    before = torch.where(classes[gold] == OPENS_WORD, opening, spaceless)
+    return _pack(BOUNDARY_LAYOUT, {"before": before, "opening": opening})
+
+
+REFERENCE = Reducer("torch", reduce_tokens, reduce_pairs, reduce_spectra, reduce_boundaries)

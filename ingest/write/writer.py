@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwh.ingest.kernels.layout import LAYOUTS, Layout, broken_logits
+from tailwh.ingest.kernels.layout import LAYOUTS, broken_logits
 from tailwh.ingest.stages import Block, Columns
 from tailwh.ingest.write import states, tables
 from tailwh.ingest.write.committer import Committer
-from tailwh.warehouse.kinds import STORED
+from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
 
@@ -36,7 +36,7 @@ class Writer:
         self.committer = Committer(output)
 
     def _columns(self, piece: Piece) -> Columns:
-        layout = LAYOUTS.get(self._kind) or Layout(STORED[self._kind])
+        layout = LAYOUTS[self._kind]
         if self._kind in ("tokens", "pairs"):
             self._refuse(piece, np.isnan(piece.values[:, layout.index["entropy"]]))
         return piece.keys | layout.to_columns(piece.values)
@@ -57,6 +57,7 @@ class Writer:
 
     def _spectra(self, piece: Piece) -> Tables:
         columns = self._columns(piece)
+        columns["tier"] = tiers(columns["doc"], columns["pos"])
         top_ids = pc.unique(pc.list_flatten(columns["top_ids"])).to_numpy().astype(np.int64)
         new = np.setdiff1d(top_ids, self._spelt)
         self._spelt = np.union1d(self._spelt, new)

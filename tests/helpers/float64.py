@@ -69,6 +69,8 @@ def pair_record(model, oracle, gold, floor):
         "support_size": possible.sum(),
         "min_logprob": log_p[possible].min(),
     }
+    record["oracle_logprob_of_top1"] = log_q[p.argmax()]
+    record["kl_reverse_by_decade"] = [rel_entr(p, q)[decade].sum() for decade in decades]
     for ratio, suffix in ((4, "_c4"), (10, ""), (100, "_c100")):
         mistake = p > ratio * q
         safe = p > p[mistake].max(initial=0)

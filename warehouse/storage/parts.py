@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
@@ -28,7 +29,8 @@ _ARROW_TYPES = {
 }
 _ARROW_TYPES |= {f"{name}[]": pa.list_(kind) for name, kind in _ARROW_TYPES.items()}
 _COUNTERS = {column.name for columns in STORED.values() for column in columns if column.counter}
-_ROW_GROUP_ROWS = 131_072
+_GROUP_ROWS = 131_072
+_LIST_GROUP_ROWS = 16_384  # a row group is one thread's work, and a spectrum is much work
 
 SCHEMAS = {
     table: pa.schema([(column.name, _ARROW_TYPES[column.type]) for column in columns])
@@ -44,6 +46,13 @@ def to_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
     return pa.table({name: given[name] for name in SCHEMAS[table].names}, schema=SCHEMAS[table])
 
 
+def _by_tier(table: pa.Table) -> list[pa.Table]:
+    if "tier" not in table.column_names:
+        return [table]
+    tiers = table["tier"].to_numpy()
+    return [table.filter(tiers == tier) for tier in np.unique(tiers)]
+
+
 def _encode(table: pa.Table) -> bytes:
     encodings = {}
     for field in table.schema:
@@ -54,16 +63,19 @@ def _encode(table: pa.Table) -> bytes:
         elif pa.types.is_list(field.type):
             encodings[f"{field.name}.list.element"] = "BYTE_STREAM_SPLIT"
     sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    with pq.ParquetWriter(
         sink,
+        table.schema,
         compression="zstd",
         use_dictionary=False,
         column_encoding=encodings,
-        row_group_size=_ROW_GROUP_ROWS,
-        write_statistics=[name for name in ("doc", "pos") if name in table.column_names],
+        write_statistics=[name for name in ("doc", "pos", "tier") if name in table.column_names],
         store_schema=False,
-    )
+    ) as writer:
+        for rows in _by_tier(table):
+            writer.write_table(
+                rows, _LIST_GROUP_ROWS if "tier" in table.schema.names else _GROUP_ROWS
+            )
     return bytes(sink.getvalue())
 
 

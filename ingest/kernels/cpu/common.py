@@ -1,4 +1,4 @@
-"""What the two CPU kernels share. Sums run in float32 over a block, in float64 across blocks."""
+"""What the CPU kernels share. Sums run in float32 over a block, in float64 across blocks."""
 
 from typing import Any
 

@@ -50,8 +50,8 @@ _MODEL, _ORACLE = (
 )
 _MILD, _USUAL, _GROSS = (float(np.log(ratio)) for ratio in MISTAKE_RATIOS)
 
-# One table holds all histograms: (p, q) by level of mistake and decade, then both crossovers.
-_BY_ORACLE = 2 * DECADES * (len(MISTAKE_RATIOS) + 1)
+# All histograms in one table: (p, q, reverse KL) by level of mistake and decade, then crossovers.
+_BY_ORACLE = 3 * DECADES * (len(MISTAKE_RATIOS) + 1)
 _BY_MODEL = _BY_ORACLE + CROSSOVER_THRESHOLDS + 1
 _TABLE = _BY_MODEL + CROSSOVER_THRESHOLDS + 1
 # Neighbours often share a bin. A copy of the table per lane keeps their additions independent.
@@ -147,7 +147,7 @@ def _bin(log_p: Any, base: float, last: int) -> Any:
 @compiled
 def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats) -> None:
     table, cells = np.zeros(WIDTH * _TABLE), np.empty(3 * BLOCK, np.uint32)
-    copy = load(_COPY_OFFSETS, 0)
+    copy, reverse = load(_COPY_OFFSETS, 0), np.empty(BLOCK, np.float32)
     for start in range(0, len(p), BLOCK):
         for k in range(0, BLOCK, WIDTH):
             a, b = load(log_p, start + k), load(log_q, start + k)
@@ -155,7 +155,9 @@ def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats)
             decade = larger(_bin(a, 10.0, DECADES) - 1, 0)
             by_oracle = _bin(b, 2.0, CROSSOVER_THRESHOLDS) + _BY_ORACLE
             by_model = _bin(a, 2.0, CROSSOVER_THRESHOLDS) + _BY_MODEL
-            store(cells, k, integer_bits(copy + (level * DECADES + decade) * 2))
+            store(cells, k, integer_bits(copy + (level * DECADES + decade) * 3))
+            term = where(b > -np.inf, load(p, start + k) * (a - b), np.inf)
+            store(reverse, k, where(a > -np.inf, term, 0))
             store(cells, BLOCK + k, integer_bits(copy + by_oracle))
             store(cells, 2 * BLOCK + k, integer_bits(copy + by_model))
         for k in range(BLOCK):
@@ -163,6 +165,7 @@ def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats)
             a, b, cell = np.float64(p[j]), np.float64(q[j]), np.uint64(cells[k])
             table[cell] += a
             table[cell + np.uint64(1)] += b
+            table[cell + np.uint64(2)] += reverse[k]
             table[cells[BLOCK + k]] += b - a
             table[cells[2 * BLOCK + k]] += a - b
     for index in range(_TABLE, len(table)):
@@ -176,15 +179,17 @@ def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats)
     for column in _MISTAKE_MASS:
         out[column] = 0
     for decade in range(DECADES):
-        model_mass = oracle_mass = 0.0
+        model_mass = oracle_mass = divergence = 0.0
         for level in range(len(_MISTAKE_MASS), -1, -1):
-            model_mass += table[2 * (level * DECADES + decade)]
-            oracle_mass += table[2 * (level * DECADES + decade) + 1]
+            at = 3 * (level * DECADES + decade)
+            model_mass, oracle_mass = model_mass + table[at], oracle_mass + table[at + 1]
+            divergence += table[at + 2]
             if level:
                 out[_MISTAKE_MASS[level - 1]] += model_mass
                 out[_MISTAKE_DECADES[level - 1] + decade] = model_mass
         out[_AT.model_mass_by_decade + decade] = model_mass
         out[_AT.oracle_mass_by_decade + decade] = oracle_mass
+        out[_AT.kl_reverse_by_decade + decade] = divergence
 
 
 @compiled
@@ -225,6 +230,7 @@ def _reduce_rows(
         of_model = _normalise(x, top, gold[row], p, log_p, cumulative)
         for k in range(len(_MODEL)):
             out[_MODEL[k]], out[_ORACLE[k]] = of_model[k], of_oracle[k]
+        out[_AT.oracle_logprob_of_top1] = log_q[model_choice]
         _distances(p, q, log_p, log_q, out)
         _safe_zones(x, p, log_p, log_q, out)
         _support(x, p, q, log_p, log_q, floor, out)

@@ -1,12 +1,18 @@
 """The CPU kernels behind the reducer's signature."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numba
 import torch
 from torch import Tensor
 
-from tailwh.ingest.kernels.cpu import pairs as cpu_pairs
-from tailwh.ingest.kernels.cpu import tokens as cpu_tokens
-from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT, Reducer
+from tailwh.ingest.kernels.cpu.boundaries import reduce_boundaries
+from tailwh.ingest.kernels.cpu.pairs import reduce_pairs
+from tailwh.ingest.kernels.cpu.spectra import reduce_spectra
+from tailwh.ingest.kernels.cpu.tokens import reduce_tokens
+from tailwh.ingest.kernels.layout import LAYOUTS, Reducer
 
 
 def threads() -> int:
@@ -18,18 +24,17 @@ def threads() -> int:
     return count
 
 
-def _tokens(logits: Tensor, gold: Tensor, uniform: Tensor) -> Tensor:
-    out = torch.empty(len(logits), TOKEN_LAYOUT.width, dtype=torch.float32)
-    arrays = [tensor.cpu().contiguous().numpy() for tensor in (logits, gold, uniform)]
-    cpu_tokens.reduce_tokens(arrays[0], arrays[1], arrays[2], out.numpy(), threads())
-    return out
+def _reduce(kernel: Callable[..., None], kind: str, *arguments: Any) -> Tensor:
+    arrays = [a.cpu().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments]
+    values = torch.zeros(len(arrays[0]), LAYOUTS[kind].width, dtype=torch.float32, device="cpu")
+    kernel(*arrays, values.numpy(), threads())
+    return values
 
 
-def _pairs(model: Tensor, oracle: Tensor, gold: Tensor, width: int, floor: float) -> Tensor:
-    out = torch.empty(len(model), PAIR_LAYOUT.width, dtype=torch.float32)
-    arrays = [tensor.cpu().contiguous().numpy() for tensor in (model, oracle, gold)]
-    cpu_pairs.reduce_pairs(arrays[0], arrays[1], arrays[2], width, floor, out.numpy(), threads())
-    return out
-
-
-CPU = Reducer("cpu", _tokens, _pairs)
+CPU = Reducer(
+    "cpu",
+    partial(_reduce, reduce_tokens, "tokens"),
+    partial(_reduce, reduce_pairs, "pairs"),
+    partial(_reduce, reduce_spectra, "spectra"),
+    partial(_reduce, reduce_boundaries, "boundaries"),
+)

@@ -1,5 +1,6 @@
-"""What the two Triton kernels share. One program reduces one row, a block of lanes at a time."""
+"""What the Triton kernels share. One program reduces one row, a block of lanes at a time."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -17,8 +18,14 @@ def jit(function: Function) -> Function:
     return cast(Function, triton.jit(function))
 
 
+def launched(function: Function) -> Function:
+    """One binary serves every width, stride and offset, so the one that was checked always runs."""
+    names = list(inspect.signature(function).parameters)
+    return cast(Function, triton.jit(function, do_not_specialize=names))
+
+
 @jit
-def load_block(row: tl.tensor, ids: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def load_block(row: tl.tensor, ids: tl.tensor, V: tl.tensor) -> tl.tensor:
     return tl.load(row + ids, mask=ids < V, other=-INFINITY)
 
 
@@ -33,7 +40,7 @@ def sum_where(mask: tl.tensor, values: tl.tensor) -> tl.tensor:
 
 
 @jit
-def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.tensor) -> tl.tensor:
     """The logit and id that follow (value, index) in descending order, lower ids first."""
     best = tl.full([BLOCK], -INFINITY, tl.float32)
     best_id = tl.zeros([BLOCK], tl.int32)
@@ -47,7 +54,7 @@ def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.const
 
 
 @jit
-def power_sums(row: tl.tensor, top: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def power_sums(row: tl.tensor, top: tl.tensor, V: tl.tensor) -> tl.tensor:
     """The total of exp(logit − top), then E[logit − top], Σ √p, Σ p² and Σ p³. NaN if unusable."""
     zeros = tl.zeros([BLOCK], tl.float32)
     total, shift, roots, squares, cubes = zeros, zeros, zeros, zeros, zeros

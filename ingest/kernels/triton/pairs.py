@@ -9,6 +9,7 @@ from tailwh.ingest.kernels.triton.common import (
     BLOCK,
     INFINITY,
     jit,
+    launched,
     load_block,
     next_largest,
     power_sums,
@@ -32,7 +33,7 @@ def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
 
 @jit
 def _describe(
-    row: tl.tensor, gold: tl.tensor, out: tl.tensor, side: tl.constexpr, V: tl.constexpr
+    row: tl.tensor, gold: tl.tensor, out: tl.tensor, side: tl.constexpr, V: tl.tensor
 ) -> tl.tensor:
     """Write one side's own columns. Returns (row, largest logit, log total), and the argmax."""
     top, top_id = next_largest(row, INFINITY, -1, V)
@@ -47,7 +48,7 @@ def _describe(
 
 
 @jit
-def _block(side: tl.tensor, ids: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _block(side: tl.tensor, ids: tl.tensor, V: tl.tensor) -> tl.tensor:
     """Logits, log-probabilities and probabilities."""
     x = load_block(side[0], ids, V)
     logprob = (x - side[1]) - side[2]
@@ -55,7 +56,7 @@ def _block(side: tl.tensor, ids: tl.tensor, V: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _order_kept(model: tl.tensor, oracle: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _order_kept(model: tl.tensor, oracle: tl.tensor, V: tl.tensor) -> tl.tensor:
     places = tl.arange(0, 16)
     p, q = tl.zeros([16], tl.float32), tl.full([16], -INFINITY, tl.float32)
     value, index = tl.full([], INFINITY, tl.float32), tl.full([], -1, tl.int32)
@@ -70,7 +71,7 @@ def _order_kept(model: tl.tensor, oracle: tl.tensor, V: tl.constexpr) -> tl.tens
 
 
 @jit
-def _distances(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.constexpr) -> None:
+def _distances(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.tensor) -> None:
     zeros = tl.zeros([BLOCK], tl.float32)
     dot, distance, forward, reverse, over, under = zeros, zeros, zeros, zeros, zeros, zeros
     for start in range(0, V, BLOCK):
@@ -98,7 +99,7 @@ def _mistakes(
     log_ratio: tl.tensor,
     out: tl.tensor,
     suffix: tl.constexpr,
-    V: tl.constexpr,
+    V: tl.tensor,
 ) -> None:
     """Write the mistakes' mass, the safe zone, and the mistakes' mass by decade."""
     highest = tl.full([NARROW], -INFINITY, tl.float32)
@@ -134,13 +135,14 @@ def _put_decades(out: tl.tensor, name: tl.constexpr, by_decade: tl.tensor) -> No
 
 
 @jit
-def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.constexpr) -> None:
+def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.tensor) -> None:
     log_tau = (tl.arange(0, THRESHOLDS).to(tl.float32) * -LN2)[:, None]
     forward, reverse = (
         tl.zeros([THRESHOLDS, NARROW], tl.float32),
         tl.zeros([THRESHOLDS, NARROW], tl.float32),
     )
     model_mass, oracle_mass = tl.zeros([16, NARROW], tl.float32), tl.zeros([16, NARROW], tl.float32)
+    divergence = tl.zeros([16, NARROW], tl.float32)
     for start in range(0, V, NARROW):
         ids = start + tl.arange(0, NARROW)
         _, log_p, p = _block(model, ids, V)
@@ -149,15 +151,18 @@ def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.const
         reverse += tl.where(log_p[None, :] >= log_tau, (p - q)[None, :], 0.0)
         model_mass += _in_decades(log_p, p)
         oracle_mass += _in_decades(log_p, q)
+        term = tl.where(log_q > -INFINITY, p * (log_p - log_q), INFINITY)
+        divergence += _in_decades(log_p, tl.where(log_p > -INFINITY, term, 0.0))
     _put(out, "crossover_mass", tl.maximum(tl.max(tl.sum(forward, 1)), 0.0))
     _put(out, "crossover_mass_reverse", tl.maximum(tl.max(tl.sum(reverse, 1)), 0.0))
     _put_decades(out, "model_mass_by_decade", model_mass)
     _put_decades(out, "oracle_mass_by_decade", oracle_mass)
+    _put_decades(out, "kl_reverse_by_decade", divergence)
 
 
 @jit
 def _support(
-    model: tl.tensor, oracle: tl.tensor, log_floor: tl.tensor, out: tl.tensor, V: tl.constexpr
+    model: tl.tensor, oracle: tl.tensor, log_floor: tl.tensor, out: tl.tensor, V: tl.tensor
 ) -> None:
     zeros = tl.zeros([BLOCK], tl.float32)
     highest, outside, size, lowest, cut, lost = zeros - INFINITY, zeros, zeros, zeros, zeros, zeros
@@ -184,22 +189,23 @@ def _support(
     _put(out, "min_logprob", tl.min(lowest))
 
 
-@jit
+@launched
 def reduce_pairs(
     models: tl.tensor,
     model_stride: tl.tensor,
     oracles: tl.tensor,
     oracle_stride: tl.tensor,
+    V: tl.tensor,
     gold: tl.tensor,
     log_floor: tl.tensor,
     values: tl.tensor,
-    V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
     out, token = values + index * WIDTH, tl.load(gold + index)
     model, model_choice = _describe(models + index * model_stride, token, out, "", V)
     oracle, oracle_choice = _describe(oracles + index * oracle_stride, token, out, "oracle_", V)
     _put(out, "top1_agrees", model_choice == oracle_choice)
+    _put(out, "oracle_logprob_of_top1", _block(oracle, model_choice, V)[1])
     _put(out, "order_kept", _order_kept(model[0], oracle[0], V))
     _distances(model, oracle, out, V)
     _histograms(model, oracle, out, V)

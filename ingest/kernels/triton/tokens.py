@@ -8,6 +8,7 @@ from tailwh.ingest.kernels.triton.common import (
     INFINITY,
     UNDERFLOW,
     jit,
+    launched,
     load_block,
     power_sums,
     weigh,
@@ -24,7 +25,7 @@ def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
 
 
 @jit
-def _survey(row: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _survey(row: tl.tensor, V: tl.tensor) -> tl.tensor:
     """Each lane's four largest logits, then the argmax, the least finite logit and their count."""
     lowest = tl.full([BLOCK], INFINITY, tl.float32)
     first, second, third, fourth = -lowest, -lowest, -lowest, -lowest
@@ -44,7 +45,7 @@ def _survey(row: tl.tensor, V: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _top_weight_of_row(row: tl.tensor, top: tl.tensor, k: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _top_weight_of_row(row: tl.tensor, top: tl.tensor, k: tl.tensor, V: tl.tensor) -> tl.tensor:
     """As `_top_weight`, reading the row again for each bit."""
     bits = tl.full([], 0, tl.int32)
     for bit in range(30):
@@ -69,7 +70,7 @@ def _top_weight(
     c: tl.tensor,
     d: tl.tensor,
     k: tl.tensor,
-    V: tl.constexpr,
+    V: tl.tensor,
 ) -> tl.tensor:
     """The sum of the k largest weights, from each lane's four largest, `a` to `d`.
 
@@ -92,7 +93,7 @@ def _top_weight(
 
 
 @jit
-def _draw(row: tl.tensor, top: tl.tensor, uniform: tl.tensor, V: tl.constexpr) -> tl.tensor:
+def _draw(row: tl.tensor, top: tl.tensor, uniform: tl.tensor, V: tl.tensor) -> tl.tensor:
     """Inverse transform in id order: first the block, then the token, in float64."""
     lanes = tl.arange(0, BLOCK)
     masses = tl.zeros([BLOCK], tl.float32)
@@ -126,7 +127,7 @@ def _place(
     z: tl.tensor,
     out: tl.tensor,
     who: tl.constexpr,
-    V: tl.constexpr,
+    V: tl.tensor,
 ) -> None:
     """Write a token's log-probability, rank, mass above and typical mass."""
     own = tl.load(row + token)
@@ -150,14 +151,14 @@ def _place(
     _put(out, who + "_typical_mass", tl.sum(typical) / z)
 
 
-@jit
+@launched
 def reduce_tokens(
     logits: tl.tensor,
     stride: tl.tensor,
+    V: tl.tensor,
     gold: tl.tensor,
     uniform: tl.tensor,
     values: tl.tensor,
-    V: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
     row, out = logits + index * stride, values + index * WIDTH
