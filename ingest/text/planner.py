@@ -3,22 +3,62 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from tailwh.ingest.stages import Block, Document, Documents, TokenSequence, Window
-from tailwh.ingest.text.sequences import to_sequences
+import numpy as np
+
+from tailwh.ingest.stages import Block, Document, Documents, Ints, TokenSequence, Window
+from tailwh.ingest.text.sequences import Sequencer
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing, unit_of
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notify, TailwhError
 
 _TOKENIZE_CHARACTERS = 2**18
 _TOKENIZE_DOCUMENTS = 2**12
+_NO_TARGET = np.zeros(1, np.int64)
+
+
+def _size(document: Document) -> int:
+    """About how many characters it has."""
+    size = len(document.text) + len(document.prompt or "")
+    for ids in (document.ids, document.prompt_ids):
+        size += 0 if ids is None else 4 * len(ids)
+    for message in document.messages or ():
+        size += len(message.get("content") or "") + 20
+    return size
+
+
+def windows_of(sequence: TokenSequence, windowing: Windowing) -> Iterator[Window]:
+    """The last one also predicts what follows the document, which the word correction needs."""
+    ids, done = sequence.ids, 0
+
+    def window(start: int, tokens: Ints, targets: Ints, *, closes: bool) -> Window:
+        prefixed = start == 0 or windowing.prefix_every_window
+        place = sequence.doc, sequence.first_pos + done, sequence.first_row + done
+        return Window(tokens, targets - (start + 1), prefixed, *place, closes)
+
+    last = sequence.intervals[-1][1] if sequence.rows else 0
+    for start, end, targets in windowing.plan(len(ids), sequence.intervals):
+        closes = end >= last and last - start <= windowing.context
+        tokens = np.concatenate([ids[start:last], _NO_TARGET]) if closes else ids[start:end]
+        yield window(start, tokens, targets, closes=closes)
+        done += len(targets)
+        if end >= last and not closes:
+            start = last - windowing.closing_length
+            tokens = np.concatenate([ids[start:last], _NO_TARGET])
+            yield window(start, tokens, targets[:0], closes=True)
 
 
 class Planner:
     def __init__(
-        self, corpus: Documents, tokenizer: Tokenizer, windowing: Windowing, block_rows: int
+        self,
+        corpus: Documents,
+        tokenizer: Tokenizer,
+        windowing: Windowing,
+        block_rows: int,
+        notify: Notify = lambda _: None,
     ) -> None:
         self.corpus, self.tokenizer, self.windowing = corpus, tokenizer, windowing
         self.block_rows = block_rows
+        self._sequencer = Sequencer(tokenizer, windowing, notify)
         self.estimated_rows: int | None = None
         self.corpus_rows: int | None = None  # known once the last block is out
 
@@ -28,7 +68,7 @@ class Planner:
         try:
             for document in islice(self.corpus, first_doc, None):
                 batch.append(document)
-                characters += len(document.text) + len(document.prompt or "")
+                characters += _size(document)
                 if characters >= _TOKENIZE_CHARACTERS or len(batch) >= _TOKENIZE_DOCUMENTS:
                     yield batch
                     batch, characters = [], 0
@@ -39,26 +79,15 @@ class Planner:
 
     def sequences(self, doc: int = 0, row: int = 0) -> Iterator[TokenSequence]:
         for batch in self._batches(doc):
-            sequences = to_sequences(batch, self.tokenizer, len(self.windowing.prefix))
+            sequences, refusal = self._sequencer.up_to_refusal(batch)
             for sequence in sequences:
                 sequence.doc, sequence.first_row = doc, row
                 doc, row = doc + 1, row + sequence.rows
             if fraction := self.corpus.fraction_read():
                 self.estimated_rows = round(row / fraction)
             yield from sequences
-
-    def _windows(self, sequence: TokenSequence) -> Iterator[Window]:
-        done = 0
-        for start, end, targets in self.windowing.plan(len(sequence.ids), sequence.intervals):
-            yield Window(
-                tokens=sequence.ids[start:end],
-                scored=targets - start - 1,
-                prefixed=start == 0 or self.windowing.prefix_every_window,
-                doc=sequence.doc,
-                pos=sequence.first_pos + done,
-                row=sequence.first_row + done,
-            )
-            done += len(targets)
+            if refusal:
+                raise refusal
 
     def blocks(self, first_doc: int = 0, first_row: int = 0) -> Iterator[Block]:
         """From a document whose first row is known. Only the first block may then be cut short."""
@@ -66,7 +95,10 @@ class Planner:
         for sequence in self.sequences(first_doc, first_row):
             if not sequence.rows:
                 block.sequences.append(sequence)
-            for window in self._windows(sequence):
+            for window in windows_of(sequence, self.windowing):
+                if not len(window.scored):  # it only closes, so it stays with the window before
+                    block.windows.append(window)
+                    continue
                 unit, unit_rows = unit_of(window.row)
                 previous, key = key, (unit, window.row // min(unit_rows, self.block_rows))
                 if previous not in (None, key):

@@ -1,48 +1,101 @@
 """Documents as token ids, with the intervals that get rows."""
 
+from collections.abc import Callable
 from functools import cache, partial
+from itertools import groupby
 
 import numpy as np
 
 from tailwh.ingest.stages import Columns, Document, TokenSequence
-from tailwh.ingest.text.spans import Text
-from tailwh.ingest.text.tokenizer import Encoded, Tokenizer
+from tailwh.ingest.text import rows, word_rows
+from tailwh.ingest.text.drafts import Draft, Drafter
+from tailwh.ingest.text.notices import Notices
+from tailwh.ingest.text.spans import Mask
+from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.text.windows import Windowing
+from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.storage.ranges import Range
 
 
-def _prompt_tokens(prompt: str | None, encoded: Encoded) -> int:
-    """A token that reaches into the text is scored, even if it starts in the prompt."""
-    if not prompt or encoded.offsets is None:
-        return 0
-    in_text = np.flatnonzero(encoded.offsets[:, 1] > len(prompt))
-    return int(in_text[0]) if len(in_text) else len(encoded.ids)
+def _kind(document: Document) -> str:
+    if document.messages is not None:
+        return "messages"
+    if document.ids is not None:
+        return "ids"
+    return "text" if document.words is None else "words"
 
 
-def _text_columns(
-    tokenizer: Tokenizer, document: Document, encoded: Encoded, skipped: int, first_pos: int
-) -> Columns:
-    text, ids, offsets = Text(document.text), encoded.ids[skipped:], encoded.offsets
-    if offsets is not None:
-        offsets = np.maximum(offsets[skipped:] - len(document.prompt or ""), 0)
-    columns = text.spans(tokenizer.bounds(text, ids, offsets), first_pos) | {"token_id": ids}
-    return {name: values[first_pos:] for name, values in columns.items()}
+def _part(columns: Callable[[], Columns], start: int, end: int) -> Columns:
+    return {name: values[start:end] for name, values in columns().items()}
 
 
-def _sequence(
-    tokenizer: Tokenizer, prefix: int, document: Document, encoded: Encoded
-) -> TokenSequence:
-    skipped = _prompt_tokens(document.prompt, encoded)
-    ids = np.concatenate([np.zeros(prefix, np.int64), encoded.ids])
-    first_pos = 0 if prefix + skipped else 1  # nothing predicts a sequence's first token
-    first = prefix + skipped + first_pos
-    columns = partial(_text_columns, tokenizer, document, encoded, skipped, first_pos)
-    intervals = [(first, len(ids))] if first < len(ids) else []
-    return TokenSequence(document, ids, intervals, first_pos, cache(columns))
+class Sequencer:
+    def __init__(self, tokenizer: Tokenizer, windowing: Windowing, notify: Notify) -> None:
+        self._prefix = np.array(windowing.prefix, np.int64)
+        self._controls = [i for i in tokenizer.controls.values() if i != tokenizer.unknown_id]
+        self._drafter = Drafter(tokenizer, windowing, Notices(tokenizer, notify))
+
+    def _columns(self, draft: Draft, kind: str, skipped: Mask) -> Columns:
+        placed, stretches = draft.placed(), draft.stretches
+        if kind == "words":
+            ends = word_rows.given_ends(draft.documents, stretches)
+        else:
+            ends = rows.word_ends(placed, stretches, np.isin(draft.ids, self._controls))
+        columns = rows.row_columns(placed, stretches, ends, skipped)
+        if draft.turns is not None:
+            columns["turn"] = np.repeat(draft.turns, stretches.last - stretches.first)
+        return columns
+
+    def _of_one_kind(self, kind: str, documents: list[Document]) -> list[TokenSequence]:
+        drafters = {"messages": self._drafter.of_conversations, "ids": self._drafter.of_ids}
+        draft = drafters.get(kind, self._drafter.of_texts)(documents)
+        prefix = self._prefix[:0] if kind == "messages" else self._prefix  # a template has its own
+        stretches, edges = draft.stretches, draft.edges.tolist()
+        shift = len(prefix) - draft.edges[stretches.document]
+        skipped = stretches.first + shift == 0  # nothing predicts a sequence's first token
+        columns = cache(partial(self._columns, draft, kind, skipped))
+        documents = draft.documents
+        if kind == "words":
+            documents = word_rows.attach(documents, stretches, columns())
+
+        intervals: list[list[Range]] = [[] for _ in documents]
+        first_pos = [0] * len(documents)
+        found = [stretches.document, stretches.first + shift, stretches.last + shift]
+        for index, first, last in np.stack(found, axis=1).tolist():
+            if first == 0:
+                first = first_pos[index] = 1
+            if first < last:
+                intervals[index].append((first, last))
+
+        sequences, done = [], 0
+        for index, document in enumerate(documents):
+            ids = np.concatenate([prefix, draft.ids[edges[index] : edges[index + 1]]])
+            start = done + first_pos[index]
+            done = start + sum(last - first for first, last in intervals[index])
+            own = partial(_part, columns, start, done)
+            sequences.append(TokenSequence(document, ids, intervals[index], first_pos[index], own))
+        return sequences
+
+    def sequences(self, documents: list[Document]) -> list[TokenSequence]:
+        groups = groupby(documents, _kind)
+        return [s for kind, group in groups for s in self._of_one_kind(kind, list(group))]
+
+    def up_to_refusal(
+        self, documents: list[Document]
+    ) -> tuple[list[TokenSequence], TailwhError | None]:
+        """The documents before one that is refused, since a token limit may end the run there."""
+        try:
+            return self.sequences(documents), None
+        except TailwhError as refusal:
+            if len(documents) == 1:
+                return [], refusal
+        half = len(documents) // 2
+        first, refused = self.up_to_refusal(documents[:half])
+        second, refused = ([], refused) if refused else self.up_to_refusal(documents[half:])
+        return first + second, refused
 
 
 def to_sequences(
-    documents: list[Document], tokenizer: Tokenizer, prefix: int
+    documents: list[Document], tokenizer: Tokenizer, windowing: Windowing, notify: Notify
 ) -> list[TokenSequence]:
-    """`prefix` is how many places to leave for the model's start token."""
-    texts = [(document.prompt or "") + document.text for document in documents]
-    encodings = tokenizer.encode(texts, offsets=any(d.prompt for d in documents))
-    return list(map(partial(_sequence, tokenizer, prefix), documents, encodings))
+    return Sequencer(tokenizer, windowing, notify).sequences(documents)

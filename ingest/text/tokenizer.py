@@ -1,21 +1,22 @@
-"""Text to token ids, and tokens back to their bytes in the text."""
+"""A model's tokenizer: its vocabulary, what it puts before a text, and two ways to encode."""
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Tokenizer as Backend
+from numpy.typing import NDArray
 
 from tailwh.ingest.stages import Ints
-from tailwh.ingest.text.spans import Text
+from tailwh.ingest.text import specs
+from tailwh.ingest.text.encoder import Encoder
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.storage.store import digest
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_BEGINS_WITH_SPACE, _ENDS_TEXT = 1, 2
 
 
 def _byte_level_alphabet() -> dict[int, int]:
@@ -24,18 +25,13 @@ def _byte_level_alphabet() -> dict[int, int]:
     return {256 + index: byte for index, byte in enumerate(unprintable)}
 
 
-class Encoded(NamedTuple):
-    ids: Ints
-    offsets: Ints | None  # each token's first and last character, exclusive
-
-
-def _offsets(encoding: Any) -> Ints:
-    flat = chain.from_iterable(encoding.offsets)
-    return np.fromiter(flat, np.int64, 2 * len(encoding)).reshape(-1, 2)
+def _own_prefix(tokenizer: Any) -> tuple[int, ...]:
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    return tuple(encoded["input_ids"][: [*encoded["special_tokens_mask"], 0].index(0)])
 
 
 class Tokenizer:
-    """A private copy of a transformers tokenizer that treats special strings as plain text."""
+    """Encodes with private copies of a transformers tokenizer, which is `original`."""
 
     def __init__(self, tokenizer: Any, label: str) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
@@ -43,31 +39,41 @@ class Tokenizer:
                 f"The tokenizer of {label} ({type(tokenizer).__name__}) reports no offsets, so "
                 "tokens cannot be placed in the text. Convert it to a tokenizer.json."
             )
-        self.label = label
+        self.label, self.original = label, tokenizer
         spec = json.loads(tokenizer.backend_tokenizer.to_str())
-        # The post-processor adds special tokens and trims spaces from offsets.
-        plain = {**spec, "post_processor": None, "truncation": None, "padding": None}
-        self._backend = Backend.from_str(json.dumps(plain))
-        self._backend.encode_special_tokens = True
-        vocab = self._backend.get_vocab()
-        self.size: int = max(vocab.values(), default=0) + 1
-        self.id = _identity(spec, vocab)
+        self._spec, self._vocab = specs.bare(spec), tokenizer.backend_tokenizer.get_vocab()
+        self.size: int = max(self._vocab.values(), default=0) + 1
+        self.id = specs.identity(spec, self._vocab)
+        self.samples = specs.samples(spec)
+        self.controls = specs.control_tokens(spec)
+        self.added: dict[str, int] = {t["content"]: t["id"] for t in spec["added_tokens"]}
+        self.unknown_id = specs.unknown_id(spec)
         self._byte_level = '"ByteLevel"' in json.dumps([spec["decoder"], spec["pre_tokenizer"]])
-        self._added = {token["id"] for token in spec["added_tokens"]}
+
+        plain = specs.without_controls(self._spec, self.controls)
+        self.plain = Encoder(plain, special_tokens=False)  # special strings are text
+        if not len(self.plain.ids(["a"])[0]):
+            raise TailwhError(f"{label} has no usable tokenizer. Save its tokenizer beside it.")
         bos, eos = tokenizer.bos_token_id, tokenizer.eos_token_id
         self.start_id: int | None = eos if bos is None else bos
-        bare = self._backend.encode("a").ids
-        if not bare:
-            raise TailwhError(f"{label} has no usable tokenizer. Save its tokenizer beside it.")
-        own = tokenizer("a")["input_ids"]
-        self.adds_bos: bool = own[: len(bare) + 1] == [bos, *bare]
+        self.own_prefix = _own_prefix(tokenizer)
+        self.adds_bos: bool = self.own_prefix == (bos,)
+
+    @cached_property
+    def special(self) -> Encoder:
+        """Reads special strings as those tokens."""
+        return Encoder(self._spec, special_tokens=True)
+
+    @cached_property
+    def control_pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.controls)) or "(?!)")
 
     @cached_property
     def _pieces(self) -> list[bytes]:
         alphabet = _byte_level_alphabet()
         pieces = [b""] * self.size
-        for piece, index in self._backend.get_vocab().items():
-            if self._byte_level and index not in self._added:
+        for piece, index in self._vocab.items():
+            if self._byte_level and piece not in self.added:
                 pieces[index] = piece.translate(alphabet).encode("latin-1", errors="replace")
             elif byte := _BYTE_PIECE.fullmatch(piece):
                 pieces[index] = bytes.fromhex(byte[1])
@@ -83,56 +89,43 @@ class Tokenizer:
         """NULL for a padding row of the head, which has no token."""
         return self._texts.take(pa.array(ids, mask=ids >= self.size))
 
-    def encode(self, texts: list[str], *, offsets: bool) -> list[Encoded]:
-        """Offsets are slow to read, and byte-level tokens can be placed by their lengths."""
-        offsets = offsets or not self._byte_level
-        encode = self._backend.encode_batch if offsets else self._backend.encode_batch_fast
-        return [
-            Encoded(np.array(encoding.ids, np.int64), _offsets(encoding) if offsets else None)
-            for encoding in encode(texts, add_special_tokens=False)
-        ]
+    @cached_property
+    def _spellings(self) -> list[bytes]:
+        """What each token adds to a text. Some vocabularies mark the edges of words instead."""
+        model, pieces = self._spec["model"], list(self._pieces)
+        if ending := (model.get("end_of_word_suffix") or "").encode():
+            pieces = [piece.replace(ending, b" ") for piece in pieces]
+        elif self.plain.implies_spaces and not self._byte_level and "▁" not in self._vocab:
+            continuing = (model.get("continuing_subword_prefix") or " ").encode()
+            pieces = [
+                piece.removeprefix(continuing) if piece.startswith(continuing) else b" " + piece
+                for piece in pieces
+            ]
+        for text, index in self.controls.items():
+            if index != self.unknown_id:
+                pieces[index] = text.encode()
+        return pieces
 
     @cached_property
-    def _bytes(self) -> pa.Array:
-        return pa.array(self._pieces, pa.large_binary())
+    def _spelling_array(self) -> pa.Array:
+        return pa.array([*self._spellings, b""], pa.large_binary())
 
-    def _bytes_left_of_character(self, ids: Ints) -> int:
-        """How many UTF-8 continuation bytes these tokens begin with."""
-        start = b"".join(self._pieces[token] for token in ids)
-        return next((n for n, byte in enumerate(start) if byte & 0xC0 != 0x80), len(start))
+    def spell(self, ids: Ints) -> tuple[NDArray[np.uint8], Ints]:
+        """The tokens' bytes, and where each starts and the last ends. A padding row has none."""
+        _, edges, data = self._spelling_array.take(np.minimum(ids, self.size)).buffers()
+        bounds = np.frombuffer(edges, np.int64, len(ids) + 1)
+        return np.frombuffer(data, np.uint8, bounds[-1]), bounds
 
-    def bounds(self, text: Text, ids: Ints, offsets: Ints | None) -> Ints:
-        """The bytes at which the tokens start, and the last ends. Offsets count characters."""
-        if offsets is None:
-            _, ends, spelled = self._bytes.take(ids).buffers()
-            if spelled.equals(pa.py_buffer(text.data)):
-                return np.frombuffer(ends, np.int64, len(ids) + 1)
-            # A normaliser has changed this text.
-            offsets = _offsets(self._backend.encode(text.data.decode(), add_special_tokens=False))
-        return text.bounds(offsets, lambda at: self._bytes_left_of_character(ids[at : at + 3]))
+    @cached_property
+    def adds_space(self) -> bool:
+        """Whether a text's first token begins with a space that the text does not have."""
+        return self.spell(self.plain.ids(["a"])[0])[0].tobytes().startswith(b" ")
 
-
-def _identity(spec: dict[str, Any], vocab: dict[str, int]) -> str:
-    """Equal for tokenizers that turn every text into the same ids."""
-    model = spec["model"]
-    added = [token for token in spec["added_tokens"] if not token["special"]]
-    special = {token["content"] for token in spec["added_tokens"] if token["special"]}
-    vocabulary = [(index, piece) for piece, index in vocab.items() if piece not in special]
-    return digest(
-        [
-            sorted(vocabulary),
-            model["vocab"] if model["type"] == "Unigram" else model.get("merges"),
-            [model.get(key) or None for key in ("byte_fallback", "ignore_merges")],
-            [token["content"] for token in added],
-            *(_behaviour(spec[stage]) for stage in ("normalizer", "pre_tokenizer")),
-        ]
-    )
-
-
-def _behaviour(stage: Any) -> Any:
-    """A tokenizer stage less the settings that change only offsets."""
-    if isinstance(stage, dict):
-        if stage.get("type") == "Sequence" and not any(v for k, v in stage.items() if k != "type"):
-            return None
-        return {key: _behaviour(value) for key, value in stage.items() if key != "trim_offsets"}
-    return [_behaviour(item) for item in stage] if isinstance(stage, list) else stage
+    def word_classes(self, turn_ends: Iterable[int] = ()) -> NDArray[np.int8]:
+        """Per id: 1 if it begins with a space, 2 if it ends the text or a turn, else 0."""
+        classes = np.array([piece.startswith(b" ") for piece in self._spellings], np.int8)
+        if self._spec["model"].get("end_of_word_suffix"):
+            classes[:] = _BEGINS_WITH_SPACE  # a word's last token says that it ends
+        ends = [self.original.eos_token_id, *turn_ends]
+        classes[[index for index in ends if index is not None]] = _ENDS_TEXT
+        return classes

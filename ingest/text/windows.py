@@ -1,17 +1,21 @@
 """How a document is cut into the model's inputs, and the corpus's rows into work units."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from tailwh.ingest.stages import Ints
+from tailwh.ingest.text.chat import Chat
 from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.ranges import Range
+from tailwh.warehouse.storage.store import digest
 
+_CLOSING_LENGTH = 128
 _SMALLEST_UNIT_BITS = 11
 _LARGEST_UNIT_BITS = 20
 _UNITS_PER_DOUBLING_BITS = 4
@@ -19,10 +23,20 @@ _UNITS_PER_DOUBLING_BITS = 4
 
 @dataclass(frozen=True)
 class Windowing:
+    """How one model's documents become its inputs."""
+
     context: int
     stride: int
     prefix: tuple[int, ...]  # the tokens before a document
     prefix_every_window: bool
+    special_tokens: bool = False
+    separator: str = ""
+    chat: Chat | None = None
+    turn_ends: tuple[int, ...] = ()
+    vocab_size: int | None = None  # given ids lie under it
+    disputed: tuple[str, ...] = ()  # special strings that a model and its oracle read differently
+    variations: dict[str, Any] = field(default_factory=dict)  # further parts of a run's identity
+    released: dict[str, Any] = field(default_factory=dict)  # format 1's settings, where they differ
 
     def plan(self, length: int, intervals: list[Range]) -> Iterator[tuple[int, int, Ints]]:
         """The start and end of each window of a sequence, and the indices of its targets.
@@ -37,21 +51,75 @@ class Windowing:
                 yield max(0, end - 1 - self.context), end, np.concatenate(inside)
             first, end = end, min(end + self.stride, length)
 
+    @property
+    def closing_length(self) -> int:
+        """The input that predicts what follows a document, where its last window is full.
+
+        It gives at least the context that a row gets, and adds little to a long document's cost.
+        """
+        least = max(_CLOSING_LENGTH, self.context - self.stride + 1)
+        return min(self.context, least)
+
+
+def _choose_prefix(
+    tokenizer: Tokenizer, options: TextOptions, notify: Notify
+) -> tuple[tuple[int, ...], bool]:
+    """The tokens before a document, and whether they begin every window."""
+    label, start = tokenizer.label, tokenizer.start_id
+    if not options.bos:
+        return (), False
+    if tokenizer.own_prefix:
+        return tokenizer.own_prefix, True
+    if start is not None:
+        return (start,), options.bos_every_window
+    if options.bos_every_window:
+        raise TailwhError(f"{label} has no BOS or EOS token. Leave out --bos-every-window.")
+    notify(f"{label} has no BOS or EOS token, so a document's first token gets no row.")
+    return (), False
+
+
+def _variations(
+    tokenizer: Tokenizer, prefix: tuple[int, ...], options: TextOptions
+) -> dict[str, Any]:
+    variations: dict[str, Any] = {}
+    if len(prefix) > 1:
+        variations["prefix"] = list(prefix)
+    if options.special_tokens:
+        variations["special_tokens"] = digest(sorted(tokenizer.added.items()))[:16]
+    if options.prompt_separator:
+        variations["prompt_separator"] = options.prompt_separator
+    if tokenizer.samples:
+        variations["corrected_dropout"] = "its tokenizer cut the text at random"
+    if options.bos and tokenizer.own_prefix and not tokenizer.adds_bos:
+        spelt = tokenizer.spell(np.array(prefix))[0].tobytes().decode(errors="replace")
+        variations["corrected_prefix"] = f"its windows did not all begin with {spelt}"
+    return variations
+
 
 def choose_windowing(
     tokenizer: Tokenizer, context: int, options: TextOptions, notify: Notify
 ) -> Windowing:
     if options.stride and options.stride > context:
         raise TailwhError(f"--stride cannot exceed the context, {context}.")
-    label, start = tokenizer.label, tokenizer.start_id
-    prefix = (start,) if options.bos and start is not None else ()
-    if options.bos and not prefix:
-        notify(f"{label} has no BOS or EOS token, so a document's first token gets no row.")
-    every_window = bool(prefix) and tokenizer.adds_bos
-    if every_window and context == 1:
-        raise TailwhError(f"{label} starts every window with BOS: --context must be 2 or more.")
-    stride = min(options.stride or context, context - every_window)
-    return Windowing(context, stride, prefix, every_window)
+    prefix, every_window = _choose_prefix(tokenizer, options, notify)
+    room = context - len(prefix) * every_window
+    if room < 1:
+        raise TailwhError(
+            f"{tokenizer.label} starts every window with BOS: "
+            f"--context must be {len(prefix) + 1} or more."
+        )
+    asked, variations = options.stride or context, _variations(tokenizer, prefix, options)
+    released = {"start_token_id": tokenizer.start_id, "start_every_window": False, "stride": asked}
+    return Windowing(
+        context,
+        min(asked, room),
+        prefix,
+        every_window,
+        special_tokens=options.special_tokens,
+        separator=options.prompt_separator or "",
+        variations=variations,
+        released=released if "corrected_prefix" in variations else {},
+    )
 
 
 def unit_of(row: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import pytest
 import tiny
 from support import contents
 
-from tailwh.ingest.text.spans import Text
+from tailwh.ingest.text import spans
 from tailwh.ingest.text.tokenizer import Tokenizer
 
 TEXTS = [
@@ -45,15 +45,20 @@ def test_spans_tile_the_text_and_words_are_its_words(kind, wh):
         assert words["surprisal"].sum() == pytest.approx(-tokens["gold_logprob"].sum())
 
 
-@pytest.mark.parametrize("nfc", [False, True])
-def test_tokens_placed_by_their_lengths_lie_where_the_tokenizers_offsets_say(nfc):
-    tokenizer, rng = Tokenizer(tiny.byte_tokenizer(nfc=nfc), "tiny"), random.Random(0)
+@pytest.mark.parametrize("kind", TOKENIZERS)
+def test_tokens_placed_by_their_lengths_lie_where_the_tokenizers_offsets_say(kind):
+    tokenizer, rng = Tokenizer(TOKENIZERS[kind](), "tiny"), random.Random(0)
     pieces = [*"a \n\u00a0\u3000🙂日é\x85", "the", "e\u0301", "<|endoftext|>"]
-    texts = ["".join(rng.choices(pieces, k=rng.randint(1, 12))) for _ in range(300)]
-    quick, full = (tokenizer.encode(texts, offsets=wanted) for wanted in (False, True))
-    for text, without, encoded in zip(map(Text, texts), quick, full, strict=True):
-        by_offsets = tokenizer.bounds(text, encoded.ids, encoded.offsets)
-        assert tokenizer.bounds(text, without.ids, None).tolist() == by_offsets.tolist()
+    strings = ["".join(rng.choices(pieces, k=rng.randint(0, 12))) for _ in range(300)]
+
+    def placed(place, strings):
+        encoder, texts = tokenizer.plain, spans.Texts(strings)
+        found = place(tokenizer, encoder, texts, *encoder.ids(strings))
+        assert found.unseen is None
+        return (found.ends - found.starts).tolist()
+
+    one_by_one = [length for text in strings for length in placed(spans.place, [text])]
+    assert one_by_one == placed(spans.place_by_offsets, strings) == placed(spans.place, strings)
 
 
 def test_a_word_that_is_partly_scored_has_no_text(wh, small):

@@ -1,0 +1,128 @@
+"""The settings that depend on the kind of document, and on the other models of a command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tailwh.ingest.stages import Document, Documents
+from tailwh.ingest.text.chat import Chat
+from tailwh.ingest.text.options import TextOptions
+from tailwh.ingest.text.templates import DATE, Template, read_template
+from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.text.windows import Windowing
+from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.storage.store import digest
+
+
+class Reader(NamedTuple):
+    """One model, as far as reading goes."""
+
+    tokenizer: Tokenizer
+    windowing: Windowing
+    vocab_size: int
+
+
+def _require_use(first: Document, options: TextOptions) -> None:
+    if options.chat_template is not None and first.messages is None:
+        raise TailwhError("--chat-template is for conversations. Name them with --messages-field.")
+    is_text = first.messages is None and first.ids is None
+    if options.prompt_separator and not (is_text and first.prompt is not None):
+        raise TailwhError("--prompt-separator needs text with a prompt: see --prompt-field.")
+
+
+def _template(
+    tokenizer: Tokenizer, others: list[Tokenizer], options: TextOptions, notify: Notify
+) -> Template:
+    """A base model has none, and borrows that of its tuned version in the same command."""
+    if options.chat_template is not None:
+        return Template.of(read_template(Path(options.chat_template)), tokenizer.original)
+    if tokenizer.original.chat_template:
+        return Template.of(tokenizer.original.chat_template, tokenizer.original)
+    lenders = [
+        other for other in others if other.id == tokenizer.id and other.original.chat_template
+    ]
+    templates = [Template.of(other.original.chat_template, other.original) for other in lenders]
+    if not templates or any(template != templates[0] for template in templates):
+        raise TailwhError(
+            f"{tokenizer.label} has no chat template. Give one with --chat-template FILE."
+        )
+    notify(f"{tokenizer.label} has no chat template, so it gets that of {lenders[0].label}.")
+    return templates[0]
+
+
+def _for_conversations(
+    reader: Reader, template: Template, options: TextOptions, notify: Notify
+) -> Windowing:
+    tokenizer, windowing, _ = reader
+    chat, label = Chat(template, tokenizer), tokenizer.label
+    if template.tells_the_date:
+        notify(f"The chat template of {label} asks for the date. It is always {DATE:%d %B %Y}.")
+    turn_ends = [tokenizer.controls[s] for s in tokenizer.control_pattern.findall(chat.ending)]
+    if not turn_ends:
+        notify(
+            f"The assistant's turns end in {chat.ending!r}, which is no special token of {label}. "
+            "It is scored as text."
+        )
+    # Later windows begin as the first does, and the first is the template's alone.
+    opening = tuple(tokenizer.special.ids([chat.sample])[0][: len(windowing.prefix)].tolist())
+    if not (windowing.prefix_every_window and opening == windowing.prefix):
+        if options.bos_every_window:
+            raise TailwhError(
+                f"The chat template of {label} does not begin with the start token. "
+                "Leave out --bos-every-window, or add the token to the template."
+            )
+        stride = options.stride or windowing.context
+        windowing = replace(windowing, stride=stride, prefix=(), prefix_every_window=False)
+    identity = digest([template.sources, template.variables, sorted(tokenizer.added.items())])
+    variations = {"chat_template": identity[:16]}
+    return replace(
+        windowing, chat=chat, turn_ends=tuple(turn_ends), variations=variations, released={}
+    )
+
+
+def _require_same_inputs(reader: Reader, oracle: Reader) -> None:
+    ours, theirs = reader.windowing, oracle.windowing
+    both = f"{reader.tokenizer.label} and the oracle {oracle.tokenizer.label}"
+    if ours.chat and theirs.chat and ours.chat.template != theirs.chat.template:
+        raise TailwhError(
+            f"{both} render conversations differently, so they would not see the same tokens.\n"
+            "Give both one template with --chat-template FILE, its special tokens written out."
+        )
+    if len({(len(w.prefix), w.prefix_every_window) for w in (ours, theirs)}) > 1:
+        raise TailwhError(
+            f"{both} have different tokenizers: they put different tokens before a text.\n"
+            "Pass --bos-every-window or --no-bos, or ingest both without --oracle."
+        )
+
+
+def _shared(readers: list[Reader]) -> list[Reader]:
+    """Models that are scored together read the first one's tokens."""
+    for reader in readers[:-1]:
+        _require_same_inputs(reader, readers[-1])
+    special = [set(reader.tokenizer.added.items()) for reader in readers]
+    disputed = sorted({text for text, _ in set.union(*special) - set.intersection(*special)})
+    size = min(min(reader.vocab_size, reader.tokenizer.size) for reader in readers)
+    return [Reader(t, replace(w, disputed=tuple(disputed)), size) for t, w, _ in readers]
+
+
+def fit_to_corpus(
+    readers: list[Reader],
+    corpus: Documents,
+    options: TextOptions,
+    notify: Notify,
+    *,
+    together: bool,
+) -> list[Windowing]:
+    """`together` says that the last model is the others' oracle."""
+    if (first := next(iter(corpus), None)) is not None:
+        _require_use(first, options)
+    if first is not None and first.messages is not None:
+        tokenizers = [reader.tokenizer for reader in readers]
+        templates = [_template(t, tokenizers, options, notify) for t in tokenizers]
+        readers = [
+            reader._replace(windowing=_for_conversations(reader, template, options, notify))
+            for reader, template in zip(readers, templates, strict=True)
+        ]
+    if together:
+        readers = _shared(readers)
+    return [replace(reader.windowing, vocab_size=reader.vocab_size) for reader in readers]
