@@ -1,84 +1,113 @@
 """CSV and TSV as spreadsheets save them. Every cell stays text."""
 
 import csv
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
-from typing import IO
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, NamedTuple
 
-from tailwh.ingest.corpus.fields import no_such_field, same_field
+from tailwh.ingest.corpus import records
+from tailwh.ingest.corpus.header import SEARCHED_LINES, Columns, Head, Line
+from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.plain import bounded_lines
-from tailwh.ingest.corpus.records import MAX_CHARACTERS, Record
+from tailwh.ingest.corpus.quoting import is_quoted
+from tailwh.ingest.corpus.records import Notices, Record
 from tailwh.warehouse.errors import TailwhError
 
-_HEADER_SEARCH_LINES = 30
+
+class Layout(NamedTuple):
+    header: Line
+    quoted: bool
 
 
-def follows_quoting(lines: Iterable[str]) -> bool:
-    """TSV comes both quoted and raw. A quote that breaks the rules shows that it is raw."""
-    csv.field_size_limit(MAX_CHARACTERS)
-    try:
-        for _ in csv.reader(lines, delimiter="\t", strict=True):
-            pass
-    except csv.Error:
-        return False
-    return True
+def _lines_from(number: int, stream: IO[str], name: str) -> Iterator[str]:
+    stream.seek(0)
+    csv.field_size_limit(max(csv.field_size_limit(), records.MAX_CHARACTERS))
+    return islice(bounded_lines(stream, name, 2 * records.MAX_CHARACTERS), number - 1, None)
 
 
-def _find_header(head: list[str], name: str, field: str, delimiters: str) -> tuple[int, str]:
-    """The line that names the text field, and the delimiter that splits it into most cells."""
-    rows = []
-    for index, line in enumerate(head):
-        for delimiter in delimiters:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                rows.append((index, delimiter, cells))
-    headers = [row for row in rows if any(same_field(cell, field) for cell in row[2])]
-    if not headers:
-        widest = max((cells for _, _, cells in rows), key=lambda c: sum(map(bool, c)), default=[])
-        raise no_such_field(name, field, widest, "--text-field")
-    # A lone "Text" may be a title, if a fuller header follows.
-    index, delimiter, _ = min(headers, key=lambda h: (sum(map(bool, h[2])) < 2, h[0], -len(h[2])))
-    return index, delimiter
+def _split(head: list[str], first: int, delimiter: str, *, quoted: bool) -> Iterator[Line]:
+    """A stray quotation mark in a title spoils only its own line."""
+    index = 0
+    while index < len(head):
+        text = head[index]
+        reader = csv.reader(head[index:], delimiter=delimiter, skipinitialspace=True, strict=True)
+        cells, length = text.rstrip("\r\n").split(delimiter), 1
+        if quoted and '"' in text:
+            try:
+                cells, length = next(reader), reader.line_num
+            except csv.Error:
+                cells = [cell.strip().strip('"') for cell in cells]
+        spaced = text.count(delimiter + " ") == text.count(delimiter) > 0
+        yield Line(first + index, cells, delimiter, spaced)
+        index += length
+
+
+def find_layout(
+    stream: IO[str], name: str, options: ReadOptions, notices: Notices, *, tabs: bool
+) -> Layout:
+    first, quoted = options.header_row or 1, options.quoting != "none"
+    head = list(islice(_lines_from(first, stream, name), SEARCHED_LINES))
+    delimiters = options.delimiter_character or ("\t,;|" if tabs else ",;\t|")
+    lines = [line for each in delimiters for line in _split(head, first, each, quoted=quoted)]
+    header = Head(lines, options).header(name, notices)
+    if header.delimiter == "\t" and not options.quoting:
+        columns = Columns(header.cells, f"{name}, line {header.number}", options)
+        rest = _lines_from(header.number, stream, name)
+        quoted = is_quoted(rest, name, header.number, columns, notices)
+    return Layout(header, quoted)
+
+
+def _swallows_rows(cell: str, columns: Columns, delimiter: str) -> bool:
+    """Whether the further lines of a quoted cell each look like a row that begins with an id."""
+    rows = [line.split(delimiter) for line in cell.splitlines()[1:]]
+    return bool(rows) and all(len(r) == len(columns.titles) > 1 and " " not in r[0] for r in rows)
 
 
 def read_delimited(
-    stream: IO[str], name: str, field: str, *, tabs: bool, quoted: bool
+    stream: IO[str], name: str, layout: Layout, options: ReadOptions, notices: Notices
 ) -> Iterator[Record]:
-    csv.field_size_limit(MAX_CHARACTERS)
-    lines = bounded_lines(stream, name, 2 * MAX_CHARACTERS)
-    head = list(islice(lines, _HEADER_SEARCH_LINES))
-    skipped, delimiter = _find_header(head, name, field, "\t,;|" if tabs else ",;\t|")
+    first, delimiter = layout.header.number, layout.header.delimiter
     reader = csv.reader(
-        chain(head[skipped:], lines),
+        _lines_from(first, stream, name),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        # "id, text" shows that the writer puts a space after each delimiter.
-        skipinitialspace=head[skipped].count(delimiter + " ") == head[skipped].count(delimiter) > 0,
+        quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+        skipinitialspace=layout.header.spaced,  # "id, text" shows how the writer spaces its cells
         strict=True,
     )
-    where = f"{name}, line {skipped + 1}"
+    where = f"{name}, line {first}"
     try:
-        header = [cell.strip() for cell in next(reader)]
-        if header.count(field) > 1:
-            raise TailwhError(f"{where} names {field!r} twice. Rename one of those columns.")
-        names = [
-            cell if cell and cell not in header[:index] else f"{cell or 'column'}_{index + 1}"
-            for index, cell in enumerate(header)
-        ]
-        needed = max(index for index, cell in enumerate(header) if cell) + 1
+        columns = Columns(next(reader), where, options)
+        width = len(columns.titles)
         while True:
-            where = f"{name}, line {skipped + reader.line_num + 1}"
+            lines_before = reader.line_num
+            where = f"{name}, line {first + lines_before}"
             if (cells := next(reader, None)) is None:
                 return
-            if not "".join(cells).strip() and not len(cells) == len(header) == 1:
-                continue
-            if len(cells) < needed or any(cells[len(header) :]):
-                raise TailwhError(
-                    f"{where} has {len(cells)} cells where the header has {len(header)}. "
-                    f"Quote cells that hold {delimiter!r} or a line break."
+            if len(cells) > width and width - 1 in columns.read and columns.fit(cells):
+                notices.once(
+                    "trailing",
+                    f"{where} ends in {delimiter!r}, which is read as a delimiter and not scored. "
+                    "Quote the cell if it is part of the text.",
                 )
-            triples = zip(names, header, cells, strict=False)
-            yield where, {key: cell for key, title, cell in triples if title or cell}
+            if not "".join(cells).strip() and not len(cells) == width == 1:
+                continue
+            if not columns.fit(cells):
+                raise TailwhError(
+                    f"{where} has {len(cells)} cells where the header has {width}.\nQuote cells "
+                    f"that hold {delimiter!r} or a line break, or pass --delimiter or --quoting."
+                )
+            may_be_rows = reader.line_num > lines_before + 1 and not options.quoting
+            if may_be_rows and any(_swallows_rows(cell, columns, delimiter) for cell in cells):
+                notices.once(
+                    "swallowed",
+                    f"{where}: quotation marks join lines that look like rows into one cell. "
+                    "If they are rows, pass --quoting none.",
+                )
+            yield where, columns.record(cells, where, notices)
     except csv.Error as error:
-        raise TailwhError(f"{where} is a broken record: {error}. Check its quotes.") from None
+        if "field limit" in str(error):
+            raise records.too_long(where) from None
+        raise TailwhError(
+            f"{where} is a broken record: {error}.\n"
+            "Check its quotes, or pass --quoting none if they are all part of the text."
+        ) from None

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from tailwh.ingest.corpus.conversations import read_conversation
 from tailwh.ingest.corpus.fields import Fields, is_array
 from tailwh.ingest.corpus.ids import read_ids
 from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, ReadOptions
+from tailwh.ingest.corpus.partitions import Partition, gather
 from tailwh.ingest.corpus.records import Notices, Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
 from tailwh.ingest.stages import Document
 from tailwh.warehouse.storage.store import digest
 
 
-def _implied(first: Fields, record: object) -> dict[str, str]:
+def _implied(first: Fields, record: object) -> dict[str, Any]:
     """The option that a corpus with no text field stands for, by its first record."""
     if not isinstance(record, str | Mapping):
         items = first.rest["text"]
@@ -28,7 +31,7 @@ def _implied(first: Fields, record: object) -> dict[str, str]:
 class Corpus:
     def __init__(self, source: Source, options: ReadOptions, notices: Notices) -> None:
         self.source = replace(source, label=valid_text(source.label), stem=valid_text(source.stem))
-        self.label, self._notices = self.source.label, notices
+        self.label, self.notices = self.source.label, notices
         self.fields: list[str] = []  # of the first record, in order
         self.options = self._settle(ReadOptions(**options.given()))
         self.settings = self.options.given()
@@ -42,7 +45,7 @@ class Corpus:
     def _settle(self, options: ReadOptions) -> ReadOptions:
         """Reads the first record, so that a wrong field is refused before any model is loaded."""
         for where, record in self.source.records():
-            first = Fields(where, record, options.scored_fields()[0], self._notices)
+            first = Fields(where, record, options.scored_fields()[0], self.notices)
             self.fields = [str(name) for name in first.rest]
             if not options.given().keys() & SCORED_OPTIONS:
                 options = ReadOptions(**options.given(), **_implied(first, record))
@@ -55,7 +58,25 @@ class Corpus:
         self._records_read = 0
         return self._documents(self.source.records())
 
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        """A group of words may span any cut, so a word table has none."""
+        partitions = [] if self.options.word_field else gather(self.source.pieces())
+        if not partitions:
+            partitions.append(Partition(partitions, 1, self.source.records, self._count))
+        return partitions
+
+    def read(self, index: int) -> Iterator[Document]:
+        """The documents of one partition."""
+        if len(self.partitions) == 1:
+            return iter(self)
+        return self._documents(self.partitions[index].records())
+
+    def _count(self) -> int:
+        return sum(1 for _ in (self if self.options.word_field else self.source.records()))
+
     def fraction_read(self) -> float | None:
+        """While the corpus is read as a whole."""
         if not self.source.size:
             return None
         position = self.source.position() if self.source.position else self._records_read
@@ -65,18 +86,18 @@ class Corpus:
         scored = self.options.scored_fields()[0]
         for where, record in records:
             self._records_read += 1
-            yield Fields(where, record, scored, self._notices)
+            yield Fields(where, record, scored, self.notices)
 
     def _documents(self, records: Iterable[Record]) -> Iterator[Document]:
         options, table = self.options, self._fields(records)
         if options.word_field:
-            return read_words(table, options, self._notices)
+            return read_words(table, options, self.notices)
         if options.messages_field:
             return (read_conversation(fields, options.messages_field) for fields in table)
         if options.ids_field:
             return (read_ids(f, options.ids_field, options.prompt_ids_field) for f in table)
         texts = map(self._text, table)
-        return texts if options.prompt_field else notice_single_words(texts, self._notices)
+        return texts if options.prompt_field else notice_single_words(texts, self.notices)
 
     def _text(self, fields: Fields) -> Document:
         prompt_field = self.options.prompt_field

@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from tailwh.ingest.corpus.arrow import read_batches
+from tailwh.ingest.corpus.arrow import BATCH_ROWS, read_batches
+from tailwh.ingest.corpus.hub_cache import Batches, HubCache
 from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
-from tailwh.ingest.corpus.records import Record, Source
+from tailwh.ingest.corpus.records import Notices, Record, Source
+from tailwh.ingest.corpus.streams import open_zstd
 from tailwh.ingest.hashing import hash_file
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 
@@ -31,7 +34,12 @@ BUILT_IN = {
         revision="05b327037e6301f256d8df32193756edc4c8e3bd",
         file="test.jsonl",
     ),
-    "wikitext": Address("Salesforce/wikitext", config="wikitext-2-raw-v1", split="test"),
+    "wikitext": Address(
+        "Salesforce/wikitext",
+        config="wikitext-2-raw-v1",
+        split="test",
+        revision="b08601e04326c79dfdd32d625aee71d232d685c3",
+    ),
 }
 _ARTICLE_HEADING = re.compile(r" = ([^=].*) = \n")
 _HUB_TIMEOUT_SECONDS = 10
@@ -48,17 +56,22 @@ def _dataset_errors(label: str) -> Iterator[None]:
         raise TailwhError(f"Cannot read {label}: {cause}") from error
 
 
-def _hub_commit(address: Address, label: str) -> str:
+def _hub_commit(address: Address, label: str) -> str | None:
+    """None when offline."""
     from huggingface_hub import HfApi
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     try:
         info = HfApi().dataset_info(
             address.path, revision=address.revision, timeout=_HUB_TIMEOUT_SECONDS
         )
+    except OfflineModeIsEnabled:
+        return None
     except Exception as error:
         raise TailwhError(
             f"Cannot get {label} from the Hugging Face Hub: {first_line(error)}\n"
-            "Check the name, your connection and `hf auth login`, or pass a local file."
+            "Check the name, your connection and `hf auth login`. "
+            "With HF_HUB_OFFLINE=1, what was read before is read again."
         ) from None
     return str(info.sha)
 
@@ -96,24 +109,12 @@ def _articles(rows: Iterable[Record]) -> Iterator[Record]:
         yield title, {"title": title, "text": "".join(article)}
 
 
-def open_dataset(spec: str, options: ReadOptions) -> Source:
-    if spec in BUILT_IN:
-        address, accepts = BUILT_IN[spec], frozenset[str]()
-    else:
-        path, revision = spec.removeprefix("hf:"), ""
-        if not Path(path).is_dir():
-            path, _, revision = path.partition("@")
-        address = Address(path, options.config, options.split, revision or None)
-        accepts = FIELD_OPTIONS | {"config", "split"}
-    content_id: Any = [address.path, address.config, address.split]
-    if Path(address.path).is_dir():
-        address, content_id = replace(address, revision=None), _folder_id(Path(address.path))
-    else:
-        address = replace(address, revision=_hub_commit(address, spec))
-
+def _load(address: Address, label: str) -> Any:
     import datasets
+    from fsspec.compression import register_compression
 
-    with _dataset_errors(spec):
+    register_compression("zstd", open_zstd, "zst", force=True)
+    with _dataset_errors(label):
         splits = datasets.load_dataset(
             address.path,
             address.config,
@@ -121,21 +122,57 @@ def open_dataset(spec: str, options: ReadOptions) -> Source:
             revision=address.revision,
             streaming=True,
         )
-    dataset = _choose_split(splits, address.split, spec)
+    return _choose_split(splits, address.split, label)
 
-    def rows() -> Iterator[Record]:
-        with _dataset_errors(spec):
-            yield from read_batches(dataset.with_format("arrow").iter(256), spec)
 
+def _stream(dataset: Any, label: str) -> Batches:
+    with _dataset_errors(label):
+        yield from dataset.with_format("arrow").iter(BATCH_ROWS)
+
+
+def _rows_in(dataset: Any) -> int | None:
     described = (dataset.info.splits or {}).get(str(dataset.split))
+    return int(described.num_examples) if described else None
+
+
+def _address(spec: str, options: ReadOptions) -> Address:
+    if spec in BUILT_IN:
+        return BUILT_IN[spec]
+    path, revision = spec.removeprefix("hf:"), ""
+    if not Path(path).is_dir():
+        path, _, revision = path.partition("@")
+    return Address(path, options.config, options.split, revision or None)
+
+
+def open_dataset(spec: str, options: ReadOptions, notices: Notices) -> Source:
+    address = _address(spec, options)
+    content_id: Any = [address.path, address.config, address.split]
+    if Path(address.path).is_dir():
+        commit, content_id = None, _folder_id(Path(address.path))
+        dataset = _load(replace(address, revision=None), spec)
+        size, batches = _rows_in(dataset), partial(_stream, dataset, spec)
+    else:
+        cache, stream = HubCache(spec, [content_id, address.file], notices), None
+        if commit := _hub_commit(address, spec):
+            dataset = _load(replace(address, revision=commit), spec)
+            size, stream = _rows_in(dataset), partial(_stream, dataset, spec)
+            cache.remember(address.revision, commit, size)
+        else:
+            commit, size = cache.recall(address.revision)
+        batches = partial(cache.batches, commit, stream)
+
+    def records() -> Iterator[Record]:
+        rows = read_batches(batches(), spec)
+        return _articles(rows) if spec == "wikitext" else rows
+
     return Source(
         label=spec,
         stem=spec if spec in BUILT_IN else Path(address.path).name,
         content_id=[content_id, spec == "wikitext"],
-        records=(lambda: _articles(rows())) if spec == "wikitext" else rows,
-        accepts=accepts,
-        size=described.num_examples if described and spec != "wikitext" else None,
-        revision=address.revision,
+        records=records,
+        accepts=frozenset() if spec in BUILT_IN else FIELD_OPTIONS | {"config", "split"},
+        size=None if spec == "wikitext" else size,
+        revision=commit,
     )
 
 
@@ -157,7 +194,7 @@ def open_saved_dataset(spec: str, options: ReadOptions) -> Source:
         label=spec,
         stem=folder.name,
         content_id=_folder_id(folder),
-        records=lambda: read_batches(dataset.with_format("arrow").iter(256), spec),
+        records=lambda: read_batches(dataset.with_format("arrow").iter(BATCH_ROWS), spec),
         accepts=accepts,
         size=len(dataset),
     )

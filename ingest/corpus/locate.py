@@ -3,16 +3,12 @@
 import glob
 import os
 import re
-import shutil
 import sys
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
-from tailwh.ingest.hashing import hash_file
+from tailwh.ingest.corpus.records import valid_text
+from tailwh.ingest.corpus.streams import File, LocalFile, S3Object, read_errors, spooled
 from tailwh.warehouse.errors import Notify, TailwhError, unknown
 from tailwh.warehouse.storage.outputs import MARKER
 from tailwh.warehouse.storage.s3 import s3_errors, s3_filesystem
@@ -25,17 +21,11 @@ FORMATS = {
     **dict.fromkeys([".arrow", ".feather"], "arrow"),
     **dict.fromkeys([".tsv", ".tab"], "tsv"),
     ".csv": "csv",
+    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
 }
-_NOT_CORPUS = re.compile(r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE)
-
-
-@dataclass
-class File:
-    name: str
-    size: int
-    open: Callable[[], IO[bytes]]
-    content_id: str
-    unchanged: Callable[[], bool] = lambda: True
+_NOT_CORPUS = re.compile(
+    r"(readme|licen[cs]e)(\.\w+)?|dataset_infos?\.json|~\$.*\.xls.", re.IGNORECASE
+)
 
 
 def split_name(name: str) -> tuple[str, str | None, str | None]:
@@ -47,29 +37,6 @@ def split_name(name: str) -> tuple[str, str | None, str | None]:
     return path.stem if kind else path.name, kind, compression
 
 
-def local_file(path: Path, name: str) -> File:
-    def stamp() -> tuple[int, int]:
-        stat = path.stat()
-        return stat.st_size, stat.st_mtime_ns
-
-    before = stamp()
-    return File(
-        name, before[0], lambda: path.open("rb"), hash_file(path), lambda: stamp() == before
-    )
-
-
-def _spooled(stream: IO[bytes], name: str) -> File:
-    """A pipe can be read once, and a run's identity needs all of it first."""
-    spool = tempfile.TemporaryDirectory(prefix="tailwh-")
-
-    def path() -> Path:  # the closure keeps the folder alive for as long as the File
-        return Path(spool.name) / "input"
-
-    with path().open("wb") as copy:
-        shutil.copyfileobj(stream, copy)
-    return File(name, path().stat().st_size, lambda: path().open("rb"), hash_file(path()))
-
-
 def _corpus_files(names: list[str], folder: str, notify: Notify) -> list[str]:
     warehouses = tuple(n.removesuffix(MARKER) for n in names if PurePosixPath(n).name == MARKER)
     visible = [
@@ -79,19 +46,20 @@ def _corpus_files(names: list[str], folder: str, notify: Notify) -> list[str]:
         and not any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
     ]
     eligible = [name for name in visible if not _NOT_CORPUS.fullmatch(PurePosixPath(name).name)]
-    chosen = [name for name in eligible if split_name(name)[1]] or eligible
+    known = [name for name in eligible if split_name(name)[1]]
+    # A workbook beside other corpus files is mostly their source, or notes on them.
+    chosen = [name for name in known if split_name(name)[1] != "xlsx"] or known or eligible
     if left_out := sorted(set(visible) - set(chosen)):
-        notify(
-            f"Left out {len(left_out)} of the files in {folder}: {', '.join(left_out[:3])}"
-            f"{', …' if len(left_out) > 3 else ''}. A glob chooses files exactly."
-        )
+        examples = ", ".join(left_out[:3]) + (", …" if len(left_out) > 3 else "")
+        message = f"Left out {len(left_out)} of the files in {folder}: {examples}."
+        notify(f"{valid_text(message)} A glob chooses files exactly.")
     return chosen
 
 
 def _on_s3(url: str, notify: Notify) -> list[File]:
     filesystem = s3_filesystem()
     path = url.removeprefix("s3://").rstrip("/")
-    with s3_errors(url):
+    with read_errors(url), s3_errors(url):
         found: dict[str, Any] = filesystem.find(path, detail=True)
         if not found and glob.has_magic(path):
             matches = filesystem.glob(path, detail=True)
@@ -99,34 +67,35 @@ def _on_s3(url: str, notify: Notify) -> list[File]:
         elif path not in found:
             names = _corpus_files([key.removeprefix(path + "/") for key in found], url, notify)
             found = {f"{path}/{name}": found[f"{path}/{name}"] for name in names}
-    # s3fs pins each read to the object's ETag, so a replaced object fails instead of mixing.
-    return [
-        File(f"s3://{key}", info["size"], partial(filesystem.open, key, "rb"), info["ETag"])
-        for key, info in found.items()
-    ]
+    return [S3Object(filesystem, key, listed) for key, listed in found.items()]
+
+
+def _unreadable(error: OSError) -> None:
+    """Walking would otherwise pass over a folder in silence."""
+    raise TailwhError(f"Cannot read {valid_text(error.filename)}: {error.strerror}")
 
 
 def locate(spec: str, notify: Notify) -> list[File]:
     path = Path(spec).expanduser()
     if spec == "-":
-        return [_spooled(sys.stdin.buffer, "standard input")]
+        return [spooled(sys.stdin.buffer, "standard input")]
     if spec.startswith("s3://"):
         files = _on_s3(spec, notify)
     elif path.is_file():
-        return [local_file(path, spec)]
+        return [LocalFile(path, spec)]
     elif path.is_dir():
         names = [
             (Path(folder) / name).relative_to(path).as_posix()
-            for folder, _, file_names in os.walk(path, followlinks=True)
+            for folder, _, file_names in os.walk(path, onerror=_unreadable, followlinks=True)
             for name in file_names
         ]
-        files = [local_file(path / n, str(path / n)) for n in _corpus_files(names, spec, notify)]
+        files = [LocalFile(path / n, str(path / n)) for n in _corpus_files(names, spec, notify)]
     elif path.exists():
-        with path.open("rb") as pipe:
-            return [_spooled(pipe, spec)]
+        with read_errors(spec), path.open("rb") as pipe:
+            return [spooled(pipe, spec)]
     elif glob.has_magic(spec):
         matches = sorted(glob.glob(str(path), recursive=True))
-        files = [local_file(Path(match), match) for match in matches if Path(match).is_file()]
+        files = [LocalFile(Path(match), match) for match in matches if Path(match).is_file()]
     elif path.suffix or path.parent != Path():
         raise TailwhError(f"The corpus {spec} does not exist. Check the path.")
     else:

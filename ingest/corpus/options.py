@@ -1,11 +1,13 @@
 """How a corpus is read. Those that are set are part of its identity."""
 
+import codecs
+import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from tailwh.ingest.options import Option, Options, flag_of, must
+from tailwh.ingest.options import Option, Options, count, flag_of, must, one_of
 from tailwh.warehouse.errors import TailwhError
 
 CorpusLike = str | os.PathLike[str] | Iterable[Any]
@@ -22,6 +24,21 @@ _NAMES = must(
     lambda names: isinstance(names, Sequence) and all(isinstance(name, str) for name in names),
 )
 _GROUP = "Consecutive words that agree in this field form a document. Repeatable."
+_SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t"}
+_DELIMITER = must(
+    "one character, or tab",
+    lambda d: d in _SPELT_DELIMITERS or (isinstance(d, str) and len(d) == 1 and d not in '"\r\n'),
+)
+_QUOTING = "csv: quotation marks enclose cells. none: they are text."
+
+
+def _check_encoding(_: str, encoding: Any) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), codecs.lookup(encoding or "utf-8").name)
+    except (LookupError, TypeError, ValueError):
+        raise TailwhError(
+            f"Unknown encoding {encoding!r}. Try utf-8, latin-1, cp1252 or utf-16."
+        ) from None
 
 
 def _field(help: str) -> Option:
@@ -44,7 +61,19 @@ class ReadOptions(Options):
     lines: Annotated[bool, Option("Corpus", None, "Each non-empty line of text is a document.")] = (
         False
     )
-    encoding: Annotated[Name, Option("Corpus", "E", "The files' encoding: UTF-8.")] = None
+    encoding: Annotated[
+        Name, Option("Corpus", "E", "The files' encoding: UTF-8.", _check_encoding)
+    ] = None
+    delimiter: Annotated[
+        Name, Option("Corpus", "D", "What separates a table's cells, such as ; or tab.", _DELIMITER)
+    ] = None
+    quoting: Annotated[
+        Name, Option("Corpus", "Q", _QUOTING, one_of("--quoting", "csv", "none"))
+    ] = None
+    header_row: Annotated[
+        int | None, Option("Corpus", "N", "The line that names a table's columns, from 1.", count)
+    ] = None
+    sheet: Annotated[Name, Option("Corpus", "NAME", "A workbook's sheet.")] = None
     config: Annotated[Name, Option("Corpus", "NAME", "A data set's configuration.")] = None
     split: Annotated[Name, Option("Corpus", "NAME", "A data set's split.")] = None
 
@@ -72,6 +101,14 @@ class ReadOptions(Options):
         names = self.group_field or []
         return list(dict.fromkeys([names] if isinstance(names, str) else names))
 
+    @property
+    def delimiter_character(self) -> str | None:
+        return self.delimiter and _SPELT_DELIMITERS.get(self.delimiter, self.delimiter)
+
+    @property
+    def describes_table(self) -> bool:
+        return bool(self.named_fields() or self.delimiter or self.quoting or self.header_row)
+
     def scored_fields(self) -> tuple[str, ...]:
         """The field that is scored or, if none is named, those that are taken unasked."""
         named = [getattr(self, name) for name in SCORED_OPTIONS if getattr(self, name)]
@@ -87,5 +124,5 @@ class ReadOptions(Options):
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in ReadOptions.__dataclass_fields__}
-        values["group_field"] = self.groups
+        values |= {"group_field": self.groups, "delimiter": self.delimiter_character}
         return {name: value for name, value in values.items() if value}

@@ -1,5 +1,6 @@
 """What every source gives: records, each with its place, within fixed limits."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,21 @@ from tailwh.warehouse.errors import Notify, TailwhError
 
 MAX_CHARACTERS = 50_000_000
 MAX_DEPTH = 500
+PARTITION_BYTES = 2**23  # stored rows are numbered by the cuts, so this must not change
 
 Record = tuple[str, Any]  # where it stands, for messages; a mapping, or the scored value alone
+
+
+class Piece(ABC):
+    """Consecutive records that can be read and counted alone."""
+
+    size: int  # roughly, in bytes of text
+
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def records(self) -> Iterator[Record]: ...
 
 
 @dataclass
@@ -23,6 +37,7 @@ class Source:
     size: int | None = None  # in whatever unit `position` counts
     position: Callable[[], int] | None = None  # None counts records
     revision: str | None = None
+    pieces: Callable[[], list[Piece]] = list  # none, if it can only be read as a whole
 
 
 class Notices:
@@ -30,7 +45,18 @@ class Notices:
 
     def __init__(self, notify: Notify) -> None:
         self.notify = notify
+        self.held: list[str] = []  # what a copy in another process has had to say
         self._given: set[str] = set()
+
+    def __getstate__(self) -> set[str]:
+        return self._given
+
+    def __setstate__(self, given: set[str]) -> None:
+        self.held, self._given = [], given
+        self.notify = self.held.append
+
+    def tell(self, message: str) -> None:
+        self.once(message, message)
 
     def once(self, kind: str, message: str) -> None:
         if kind not in self._given:

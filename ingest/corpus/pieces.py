@@ -1,0 +1,146 @@
+"""Where a file can be cut, and how many records lie between two cuts, without parsing them."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import IO, NamedTuple
+
+from tailwh.ingest.corpus import arrow, records
+from tailwh.ingest.corpus.formats import FileReader
+from tailwh.ingest.corpus.json_values import MAX_RECORD_CHARACTERS
+from tailwh.ingest.corpus.plain import bounded_lines
+from tailwh.ingest.corpus.records import Piece, Record
+from tailwh.warehouse.errors import TailwhError
+
+_COMPRESSION_RATIO = 4
+_LINE_END = re.compile(rb"\n")
+# Within a JSON value a comma would stand between the braces, and a string has no line break.
+_BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*\n(?=\{)")
+_OBJECTS_ON_ONE_LINE = re.compile(r'\}[ \t]*\{[ \t]*["}]')
+
+
+class WholeFile(Piece):
+    """Counted by reading it."""
+
+    def __init__(self, reader: FileReader) -> None:
+        self._reader = reader
+        self.size = reader.file.size * (_COMPRESSION_RATIO if reader.compression else 1)
+        is_one_text = reader.kind == "text" and not reader.options.lines
+        self._count = 1 if is_one_text else None
+
+    def count(self) -> int:
+        return sum(1 for _ in self.records()) if self._count is None else self._count
+
+    def records(self) -> Iterator[Record]:
+        count = 0
+        for record in self._reader.records():
+            count += 1
+            yield record
+        self._count = count
+
+
+class RowGroups(Piece):
+    def __init__(self, reader: FileReader, span: range, rows: range, size: int) -> None:
+        self._reader, self._span, self._rows, self.size = reader, span, rows, size
+
+    def count(self) -> int:
+        return len(self._rows)
+
+    def records(self) -> Iterator[Record]:
+        return _as_counted(self._reader.records(self._span, self._rows.start), self, self._reader)
+
+
+class _Tally(NamedTuple):
+    lines: int
+    records: int
+
+
+class Lines(Piece):
+    """A span of a file with a record on each line, or all of it. Counted by its lines."""
+
+    def __init__(self, reader: FileReader, span: range | None, siblings: list["Lines"]) -> None:
+        self._reader, self._span = reader, span
+        self._siblings, self._index = siblings, len(siblings)
+        self.size = WholeFile(reader).size if span is None else len(span)
+
+    def _read(self) -> Iterator[Record]:
+        before = sum(piece._tally.lines for piece in self._siblings[: self._index])
+        return self._reader.records(self._span, before)
+
+    @cached_property
+    def _tally(self) -> _Tally:
+        """Its records are -1 if some line is not one whole object."""
+        reader, lines, count, regular = self._reader, 0, 0, True
+        is_json = reader.kind == "json"
+        with reader.open() as data:
+            stream = reader.text(data, self._span)
+            for line in map(str.strip, bounded_lines(stream, reader.name, MAX_RECORD_CHARACTERS)):
+                lines += 1
+                count += bool(line)
+                if is_json and line and regular:
+                    is_object = line[0] == "{" and line[-1] == "}"
+                    regular = is_object and not _OBJECTS_ON_ONE_LINE.search(line)
+        return _Tally(lines, count if regular else -1)
+
+    def count(self) -> int:
+        if self._tally.records < 0:
+            self._tally = self._tally._replace(records=sum(1 for _ in self._read()))
+        return self._tally.records
+
+    def records(self) -> Iterator[Record]:
+        return _as_counted(self._read(), self, self._reader)
+
+
+def _as_counted(found: Iterator[Record], piece: Piece, reader: FileReader) -> Iterator[Record]:
+    """Later documents are numbered by the count, so one that is wrong must not pass."""
+    count, where = 0, reader.name
+    for where, record in found:
+        count += 1
+        yield where, record
+    if count != piece.count():
+        raise TailwhError(
+            f"Up to {where} there are {count:,} records where {piece.count():,} were counted, so "
+            "later documents would be misnumbered. Write the file again, one record on each line."
+        )
+
+
+def _row_groups(reader: FileReader) -> Iterator[Piece]:
+    with reader.open() as data:
+        footer = arrow.open_parquet(data).metadata
+    first_group = first_row = rows = size = 0
+    for index in range(footer.num_row_groups):
+        group = footer.row_group(index)
+        rows, size = rows + group.num_rows, size + group.total_byte_size
+        if size >= records.PARTITION_BYTES or index + 1 == footer.num_row_groups:
+            yield RowGroups(reader, range(first_group, index + 1), range(first_row, rows), size)
+            first_group, first_row, size = index + 1, rows, 0
+
+
+def _cuts(data: IO[bytes], size: int, boundary: re.Pattern[bytes]) -> Iterator[int]:
+    """The first boundary in each stretch of the file but the first."""
+    step = records.PARTITION_BYTES
+    for start in range(step, size, step):
+        for length in (min(2**16, step), step):
+            data.seek(start)
+            if match := boundary.search(data.read(length)):
+                yield start + match.end()
+                break
+
+
+def cut(reader: FileReader) -> list[Piece]:
+    if reader.kind == "parquet":
+        return list(_row_groups(reader))
+    is_json = reader.kind == "json" and not reader.is_one_array
+    if not (is_json or (reader.kind == "text" and reader.options.lines)):
+        return [WholeFile(reader)]
+    size, spans = reader.file.size, list[range | None]([None])
+    if not reader.compression and size > records.PARTITION_BYTES:
+        with reader.open() as data:
+            if reader.encoding(data).startswith("utf-8"):
+                cuts = _cuts(data, size, _BETWEEN_OBJECTS if is_json else _LINE_END)
+                spans = [range(*ends) for ends in pairwise(sorted({0, *cuts, size}))]
+    pieces: list[Lines] = []
+    for span in spans:
+        pieces.append(Lines(reader, span, pieces))
+    return list(pieces)
