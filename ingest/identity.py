@@ -31,10 +31,7 @@ _CORRECTED = "corrected"
 
 
 def _variations(member: Member) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for stage in (member.checkpoint, member.windowing):
-        found |= getattr(stage, "variations", {})
-    return found
+    return member.checkpoint.variations | member.windowing.variations
 
 
 def corrections(member: Member) -> list[str]:
@@ -71,6 +68,7 @@ def describe_run(member: Member, corpus: Corpus, seed: int, **settings: Any) -> 
         "corpus": corpus.source.label,
         "corpus_id": corpus.id,
         "corpus_options": corpus.settings,
+        "corpus_fields": corpus.fields,
         "context": windowing.context,
         "stride": windowing.stride,
         "prefix": list(windowing.prefix),

@@ -8,7 +8,7 @@ from tailwh.ingest.audit import audit
 from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.keeping import claim_kept, state_size
-from tailwh.ingest.members import Member, open_members
+from tailwh.ingest.members import Member, fitted, open_members
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import quiet_libraries
 from tailwh.ingest.pipeline import Pipeline
@@ -41,7 +41,9 @@ class Job:
         request = self._request
         with quiet_libraries(), ExitStack() as stack:
             self._device = self._choose_device(stack)
-            self._members = open_members(request, self._device, self._observer)
+            memories = self._pool.gpu_memories() if self._pool else None
+            members = open_members(request, self._device, self._observer, memories)
+            self._members = fitted(members, self._corpus, request, self._observer.notice)
             claims = stack.enter_context(Claims(self._store, request.shard, self._observer.notice))
             outputs = self._claim(claims)
             claims.lock()
@@ -105,13 +107,14 @@ class Job:
         _, tokenizer, windowing = members[0]
         parameters = sum(member.checkpoint.parameters for member in members)
         overlap = windowing.context / windowing.stride
-        block_rows = devices.choose_block_rows(self._device, parameters, overlap)
-        return Planner(self._corpus, tokenizer, windowing, block_rows)
+        batch_tokens = self._request.batch_tokens
+        block_rows = devices.choose_block_rows(self._device, parameters, overlap, batch_tokens)
+        return Planner(self._corpus, tokenizer, windowing, block_rows, self._corpus.notices.tell)
 
     def _setup(self, measures: list[Measure]) -> Setup:
         request, seats = self._request, []
         for checkpoint, tokenizer, windowing in self._members:
-            classes = getattr(tokenizer, "word_classes", lambda: None)()
+            classes = tokenizer.word_classes(windowing.turn_ends)
             seats.append(Seat(checkpoint, windowing.prefix, tokenizer.size, classes))
         return Setup(
             seats=seats,

@@ -1,7 +1,6 @@
 """The outputs that a run keeps beside its tokens."""
 
 from tailwh.ingest.keep_options import KeepOptions
-from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.model.checkpoint import Checkpoint
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
@@ -19,7 +18,7 @@ def claim_kept(
     # Boundaries are claimed last, so a run without them was interrupted before it had chosen.
     new = run.manifest["format"] > 1 and "boundaries" not in has and not ledger.commits
     kinds = sorted(options.kinds(has, new=new), key=lambda kind: kind == "boundaries")
-    return [run.companion(kind).claim() for kind in kinds if kind in (*LAYOUTS, "states")]
+    return [run.companion(kind).claim() for kind in kinds]
 
 
 def _readable(size: float) -> str:

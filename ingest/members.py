@@ -4,9 +4,11 @@ import os
 from typing import Any, NamedTuple
 
 from tailwh.ingest.model import checkpoint as checkpoints
+from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import Checkpoint
 from tailwh.ingest.request import Request
-from tailwh.ingest.stages import Observer
+from tailwh.ingest.stages import Documents, Observer
+from tailwh.ingest.text.fitting import Reader, fit_to_corpus
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing, choose_windowing
 from tailwh.warehouse.errors import Notify, TailwhError
@@ -20,26 +22,42 @@ class Member(NamedTuple):
     windowing: Windowing
 
 
-def _open(
-    model: Any, dtype: str | None, request: Request, device: str, observer: Observer
-) -> Checkpoint:
+def _open(model: Any, dtype: str | None, request: Request, observer: Observer) -> Checkpoint:
     if not isinstance(model, str | os.PathLike):
         return checkpoints.from_memory(model, request.tokenizer, dtype)
     observer.stage(f"Reading {model}")
-    opened = checkpoints.from_name(os.fspath(model), dtype, device, request.trust_remote_code)
-    if dtype is None and opened.dtype != "float32":
-        observer.notice(f"{model} does not fit in float32, so it runs in {opened.dtype}.")
-    return opened
+    name, trusted = os.fspath(model), request.trust_remote_code
+    return checkpoints.from_name(name, dtype, "cpu", trusted, observer.notice)
+
+
+def _fit_dtypes(
+    models: list[tuple[Checkpoint, str | None]], memories: list[int], notify: Notify
+) -> None:
+    """For models that are loaded together, each with the dtype that was asked for."""
+    sizes = [(model.parameters, asked if model.files else model.dtype) for model, asked in models]
+    for (model, _), dtype in zip(models, devices.choose_dtypes(memories, sizes), strict=True):
+        if dtype != model.dtype:
+            model.dtype = dtype
+            notify(
+                f"{model.label} does not fit in float32, so it runs in {dtype}. Its logits stay "
+                "float32, but rounding in its layers moves every log-probability a little."
+            )
 
 
 def _choose_context(models: list[Checkpoint], asked: int | None, notify: Notify) -> int:
-    limits = [model.context_limit or asked or _DEFAULT_CONTEXT for model in models]
-    shortest = models[limits.index(min(limits))]
-    if asked and asked > min(limits):
-        raise TailwhError(f"{shortest.label} takes a --context of at most {min(limits)}.")
-    if not asked and min(limits) < min(max(limits), _DEFAULT_CONTEXT):
-        notify(f"All models use {shortest.label}'s context, {min(limits)}.")
-    return asked or min(*limits, _DEFAULT_CONTEXT)
+    if asked:
+        shortest = min(models, key=lambda model: model.context_limit or asked)
+        if asked > (shortest.context_limit or asked):
+            raise TailwhError(
+                f"{shortest.label} takes a --context of at most {shortest.context_limit}."
+            )
+        return asked
+    limits = [min(model.stated_limit or _DEFAULT_CONTEXT, _DEFAULT_CONTEXT) for model in models]
+    if min(limits) < max(limits):
+        notify(
+            f"All models use {models[limits.index(min(limits))].label}'s context, {min(limits)}."
+        )
+    return min(limits)
 
 
 def _require_one_tokenizer(tokenizers: list[Tokenizer]) -> None:
@@ -53,15 +71,37 @@ def _require_one_tokenizer(tokenizers: list[Tokenizer]) -> None:
             )
 
 
-def open_members(request: Request, device: str, observer: Observer) -> list[Member]:
-    """The oracle, if there is one, comes last. No weights are loaded yet."""
+def open_members(
+    request: Request, device: str, observer: Observer, gpu_memories: list[int] | None = None
+) -> list[Member]:
+    """The oracle, if there is one, comes last. No weights are loaded yet.
+
+    `gpu_memories` are those of one worker, if there are workers.
+    """
     asked = [(model, request.dtype) for model in request.models]
     if request.oracle is not None:
         asked.append((request.oracle, request.oracle_dtype))
-    models = [_open(model, dtype, request, device, observer) for model, dtype in asked]
+    models = [_open(model, dtype, request, observer) for model, dtype in asked]
+    if gpu_memories is None:
+        gpu_memories = devices.gpu_memories(device)
+    opened = [(model, dtype) for model, (_, dtype) in zip(models, asked, strict=True)]
+    for together in [[one] for one in opened] if request.oracle is None else [opened]:
+        _fit_dtypes(together, gpu_memories, observer.notice)
     tokenizers = [Tokenizer(model.tokenizer, model.label) for model in models]
     if request.oracle is not None:
         _require_one_tokenizer(tokenizers)
     context = _choose_context(models, request.context, observer.notice)
+    for model in models:
+        model.context = context
     windowings = [choose_windowing(t, context, request, observer.notice) for t in tokenizers]
     return list(map(Member, models, tokenizers, windowings))
+
+
+def fitted(
+    members: list[Member], corpus: Documents, request: Request, notify: Notify
+) -> list[Member]:
+    """With the windows that suit this kind of document."""
+    readers = [Reader(m.tokenizer, m.windowing, m.checkpoint.vocab_size) for m in members]
+    together = request.oracle is not None
+    windowings = fit_to_corpus(readers, corpus, request, notify, together=together)
+    return [m._replace(windowing=w) for m, w in zip(members, windowings, strict=True)]

@@ -3,19 +3,23 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-import xxhash
 
-from tailwh.ingest.model.devices import choose_dtype, device_map
-from tailwh.ingest.model.files import ModelFiles, find_model, loading_errors
-from tailwh.warehouse.errors import TailwhError
+from tailwh.ingest.model import devices, in_memory, loading, positions
+from tailwh.ingest.model.adapters import Adapter
+from tailwh.ingest.model.devices import Placement
+from tailwh.ingest.model.edits import Edits, find_edits
+from tailwh.ingest.model.files import ModelFiles, find_model
+from tailwh.ingest.model.precision import full_precision
+from tailwh.ingest.model.sharing import why_alone
+from tailwh.warehouse.errors import Notify, TailwhError
 
-_LIMIT_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
+_LISTED_EDITS = 20
 
 
 @contextmanager
@@ -32,65 +36,75 @@ def quiet_libraries() -> Iterator[None]:
             logs.enable_progress_bar()
 
 
+def _ignore(_: str) -> None:
+    pass
+
+
 @dataclass
 class Checkpoint:
     label: str
     version: str
     tokenizer: Any
+    dtype: str
     vocab_size: int
-    context_limit: int | None
     hidden_size: int  # of the head's input
     parameters: int
-    dtype: str
+    context_limit: int | None
+    stated_limit: int | None  # without what scaled RoPE adds
+    switches: set[int]  # see positions.switches
     files: ModelFiles | None = None
-    in_memory: Any = None
+    auto_class: str = ""
     trust_remote_code: bool = False
+    in_memory: Any = None
+    edits: Edits = field(default_factory=Edits)
+    marks: dict[str, Any] = field(default_factory=dict)  # the variations that follow from no field
+    context: int = 0  # once it is chosen
+    warned: list[str] = field(default_factory=list)
 
     @property
     def stem(self) -> str:
-        return Path(self.label).name.lower() or "model"
+        return Path(self.label).name.lower().removesuffix(".gguf") or "model"
 
-    def load(self, device: str) -> Any:
+    @property
+    def variations(self) -> dict[str, Any]:
+        """What else is part of a run's identity, and why a format-1 run may be wrong."""
+        found = dict(self.marks)
+        if self.dtype in ("bfloat16", "float16"):
+            found["corrected_logits"] = f"its logits may have been rounded to {self.dtype}"
+        if any(self.context > switch for switch in self.switches):
+            found["corrected_positions"] = "padding may have changed its windows' LongRoPE factors"
+        if self.edits.found:
+            found |= {"edits": list(self.edits.found[:_LISTED_EDITS]), "edits_id": self.edits.id}
+        return found
+
+    def load(self, device: str | Placement, notify: Notify = _ignore) -> Any:
+        if isinstance(device, str):
+            size = devices.weight_bytes(self.parameters, self.dtype)
+            (device,) = devices.place(device, [size])
         dtype = getattr(torch, self.dtype)
         if self.files is None:
-            model = self.in_memory
-            if model.dtype == dtype and model.device == torch.empty(0, device=device).device:
-                return model
-            return copy.deepcopy(model).to(device=device, dtype=dtype)
-        with loading_errors(self.label):
-            return self._load_files(self.files, device, dtype)
+            return in_memory.converted(self.in_memory, self.label, self.edits, device.device, dtype)
 
-    def _load_files(self, files: ModelFiles, device: str, dtype: torch.dtype) -> Any:
-        if files.base:
-            import peft
+        def notify_once(message: str) -> None:
+            if message not in self.warned:
+                notify(message)
 
-            base = self._load_files(files.base, device, dtype)
-            return peft.PeftModel.from_pretrained(base, files.source, revision=files.commit)
-        config = _read_config(files, self.trust_remote_code)
-        # Fused attention would drop Gemma 2's cap on attention scores without a word.
-        capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            files.source,
-            revision=files.commit,
-            dtype=dtype,
-            device_map=device_map(device, self.parameters * dtype.itemsize),
-            attn_implementation="eager" if capped else None,
-            trust_remote_code=self.trust_remote_code,
-            output_loading_info=True,
-        )
-        model, report = loaded
-        if missing := sorted(report["missing_keys"]):
-            raise TailwhError(
-                f"{self.label} lacks weights such as {missing[0]}, which would be random. "
-                "Use a checkpoint of a causal language model, head included."
+        weights, adapters = _layers(self.files)
+        with loading.loader_warnings(self.label, notify_once):
+            model = loading.read_weights(
+                weights, self.label, self.auto_class, dtype, device, self.trust_remote_code
             )
+            for files in adapters:
+                model = Adapter(files, self.label).put_on(model)
         return model
 
 
-def _read_config(files: ModelFiles, trust_remote_code: bool) -> Any:
-    return transformers.AutoConfig.from_pretrained(
-        files.source, revision=files.commit, trust_remote_code=trust_remote_code
-    )
+def _layers(files: ModelFiles) -> tuple[ModelFiles, list[ModelFiles]]:
+    """The base model, and the adapters in the order in which they go on."""
+    adapters: list[ModelFiles] = []
+    while files.base:
+        adapters, files = [files, *adapters], files.base
+    return files, adapters
 
 
 def _require_causal(label: str, config: Any) -> None:
@@ -103,81 +117,86 @@ def _require_causal(label: str, config: Any) -> None:
     raise TailwhError(f"{label} is {kind}. Use a causal one, which predicts the next token.")
 
 
-def _limits(config: Any) -> tuple[int, int | None]:
-    text = config.get_text_config()
-    limits = (getattr(text, name, None) for name in _LIMIT_NAMES)
-    return text.vocab_size, next((n for n in limits if isinstance(n, int) and n > 0), None)
+def _shape(model: Any) -> dict[str, Any]:
+    text, head = model.config.get_text_config(), model.get_output_embeddings()
+    sizes = (getattr(module, "in_features", None) for module in (head.modules() if head else ()))
+    return {
+        "vocab_size": text.vocab_size,
+        "hidden_size": next(filter(None, sizes), getattr(text, "hidden_size", 0)),
+        "context_limit": positions.context_limit(text),
+        "stated_limit": positions.stated_limit(text),
+        "switches": positions.switches(text),
+    }
 
 
-def _hidden_size(model: Any) -> int:
-    size = getattr(model.get_output_embeddings(), "in_features", None)
-    return int(size or getattr(model.config.get_text_config(), "hidden_size", 0))
+def _rehearse(files: ModelFiles, label: str, trusted: bool) -> tuple[str, Any, dict[str, Any]]:
+    """Builds the model without weights, so that a misfit shows before any run is looked for."""
+    weights, adapters = _layers(files)
+    config = loading.read_config(weights, trusted)
+    _require_causal(label, config)
+
+    def build(auto_class: str) -> tuple[str, Any, dict[str, Any]]:
+        shell = model = loading.empty_model(auto_class, copy.deepcopy(config), trusted)
+        if weights.gguf:
+            loading.require_whole_gguf(weights, label, shell)
+        parameters, marks = shell.num_parameters(), dict[str, str]()
+        for adapter in (Adapter(layer, label) for layer in adapters):
+            model = adapter.try_on(model)
+            marks |= {"corrected_adapter": adapter.correction} if adapter.correction else {}
+        if reason := why_alone(shell):
+            marks["corrected_batches"] = f"its windows shared batches, although {reason}"
+        return auto_class, shell, {"parameters": parameters, "marks": marks}
+
+    *first, last = loading.auto_classes(config, label)
+    for auto_class in first:  # an adapter fits only the class that it was trained on
+        with suppress(Exception):
+            return build(auto_class)
+    return build(last)
 
 
-def _read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> Any:
-    try:
-        with loading_errors(label):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                files.source, revision=files.commit, trust_remote_code=trust_remote_code
-            )
-        if not tokenizer("a", add_special_tokens=False)["input_ids"]:
-            raise TailwhError(f"{label} has no usable tokenizer. Save its tokenizer beside it.")
-        return tokenizer
-    except TailwhError:
-        if files.base is None:
-            raise
-        return _read_tokenizer(files.base, label, trust_remote_code)
-
-
-def from_name(name: str, dtype: str | None, device: str, trust_remote_code: bool) -> Checkpoint:
-    files = weights = find_model(name)
-    while weights.base:
-        weights = weights.base
-    with loading_errors(name):
-        config = _read_config(weights, trust_remote_code)
-        _require_causal(name, config)
-        with torch.device("meta"):
-            shell = transformers.AutoModelForCausalLM.from_config(
-                config, trust_remote_code=trust_remote_code
-            )
-    parameters = shell.num_parameters()
+def from_name(
+    name: str, dtype: str | None, device: str, trust_remote_code: bool, notify: Notify = _ignore
+) -> Checkpoint:
+    files = find_model(name)
+    warned: list[str] = []
+    with loading.loader_warnings(name, warned.append), full_precision():
+        auto_class, shell, found = _rehearse(files, name, trust_remote_code)
+        tokenizer = loading.read_tokenizer(files, name, trust_remote_code)
+    for message in warned:
+        notify(message)
+    (dtype,) = devices.choose_dtypes(devices.gpu_memories(device), [(found["parameters"], dtype)])
     return Checkpoint(
         name,
         files.version,
-        _read_tokenizer(files, name, trust_remote_code),
-        *_limits(config),
-        _hidden_size(shell),
-        parameters,
-        dtype or choose_dtype(device, parameters),
+        tokenizer,
+        dtype,
+        **_shape(shell),
+        **found,
         files=files,
+        auto_class=auto_class,
         trust_remote_code=trust_remote_code,
+        warned=warned,
     )
 
 
 def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
-    if not isinstance(model, torch.nn.Module) or tokenizer is None:
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config") or tokenizer is None:
         raise TailwhError("Pass a model's name, or a transformers model with tokenizer=.")
     loaded: Any = model
     label = loaded.config.name_or_path or loaded.config.model_type
     _require_causal(label, loaded.config)
-    hasher = xxhash.xxh3_128(loaded.config.to_json_string().encode())
-    # Which adapters act, and how strongly, is in neither the weights nor the config.
-    for module in model.modules():
-        switches = [
-            vars(module).get(k) for k in ("_active_adapter", "_disable_adapters", "scaling")
-        ]
-        hasher.update(repr(switches).encode())
-    for name, tensor in model.state_dict().items():
-        hasher.update(name.encode())
-        with suppress(AttributeError):  # extra state need not be a tensor
-            hasher.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    dtype = dtype or str(loaded.dtype).removeprefix("torch.")
+    version = in_memory.weights_version(model, label)
+    with full_precision():
+        edits = find_edits(model)
     return Checkpoint(
-        label,
-        hasher.hexdigest(),
+        f"{label.rstrip('/')}-edited-{edits.id[:6]}" if edits.found else label,
+        version,
         tokenizer,
-        *_limits(loaded.config),
-        _hidden_size(loaded),
-        sum(parameter.numel() for parameter in model.parameters()),
-        dtype or str(loaded.dtype).removeprefix("torch."),
+        dtype,
+        **_shape(model),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
         in_memory=model,
+        edits=edits,
+        marks=in_memory.rounded_positions(model),
     )

@@ -1,17 +1,33 @@
 """Which device, which precision, and how much work at a time."""
 
+import math
 import platform
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tailwh.warehouse.errors import TailwhError, first_line
 
 _WEIGHT_SHARE = 0.75  # of a GPU's memory; the rest is for activations
+_SHARED_WEIGHT_SHARE = 0.9  # the most for a model and its oracle together
+_SPREAD_MARGIN = 1.1  # layers are not divided, so a spread model leaves gaps
 _LEAST_BATCH, _MOST_BATCH = 2**11, 2**16
 # Parameters times tokens that take a slow device of each kind about ten seconds.
 _BLOCK_WORK = {"cpu": 6e11, "mps": 1e13}
 _GPU_BLOCK_WORK = 5e13
+
+
+class Placement(NamedTuple):
+    device: str
+    spread: bool = False
+    max_memory: dict[int, int] | None = None  # by GPU; None is whatever is free, the host's too
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `from_pretrained`."""
+        if self.spread:
+            return {"device_map": "auto", "max_memory": self.max_memory}
+        return {"device_map": {"": self.device}}
 
 
 def kind_of(device: str) -> str:
@@ -39,26 +55,58 @@ def describe(device: torch.device) -> str:
     return f"{device.type} ({platform.machine()})"
 
 
-def _gpu_memories(device: str) -> list[int]:
+def gpu_memories(device: str) -> list[int]:
+    """The total bytes of each GPU that the device stands for. Free memory would vary."""
+    if device == "mps":
+        return [torch.mps.recommended_max_memory()]
+    if kind_of(device) != "cuda" or not torch.cuda.is_available():
+        return []
     indices = range(torch.cuda.device_count()) if device == "cuda" else [torch.device(device).index]
     return [torch.cuda.get_device_properties(index).total_memory for index in indices]
 
 
-def choose_dtype(device: str, parameters: int) -> str:
-    """Float32 unless it cannot fit. Total memory decides, so that a rerun chooses the same."""
-    if kind_of(device) == "cuda" and torch.cuda.is_available():
-        room = sum(_gpu_memories(device))
-    elif device == "mps":
-        room = torch.mps.recommended_max_memory()
-    else:
-        return "float32"
-    return "float32" if 4 * parameters <= _WEIGHT_SHARE * room else "bfloat16"
+def choose_dtypes(memories: list[int], models: list[tuple[int, str | None]]) -> list[str]:
+    """For models that are loaded together, each as its parameters and the dtype asked for.
+
+    Float32 unless it cannot fit. The largest model gives way first.
+    """
+    if not memories:
+        return [asked or "float32" for _, asked in models]
+    room = sum(memories)
+    chosen = [
+        asked or ("float32" if 4 * parameters <= _WEIGHT_SHARE * room else "bfloat16")
+        for parameters, asked in models
+    ]
+    for index in sorted(range(len(models)), key=lambda index: -models[index][0]):
+        needed = sum(weight_bytes(n, dtype) for (n, _), dtype in zip(models, chosen, strict=True))
+        if needed > _SHARED_WEIGHT_SHARE * room and models[index][1] is None:
+            chosen[index] = "bfloat16"
+    return chosen
 
 
-def device_map(device: str, weight_bytes: int) -> Any:
-    if device == "cuda" and weight_bytes > _WEIGHT_SHARE * _gpu_memories(device)[0]:
-        return "auto"
-    return {"": device}
+def weight_bytes(parameters: int, dtype: str) -> int:
+    return int(parameters * getattr(torch, dtype).itemsize)
+
+
+def place(device: str, sizes: list[int]) -> list[Placement]:
+    """Models of these many bytes, on as few GPUs as hold them, and each on one if it can be."""
+    if device != "cuda":
+        return [Placement(device)] * len(sizes)
+    room = [int(_WEIGHT_SHARE * memory) for memory in gpu_memories(device)]
+    placements = {}
+    for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
+        size = sizes[index]
+        if fitting := [gpu for gpu, free in enumerate(room) if size <= free]:
+            room[fitting[0]] -= size
+            placements[index] = Placement(f"cuda:{fitting[0]}")
+            continue
+        taken: dict[int, int] = {}
+        for gpu in sorted(range(len(room)), key=lambda gpu: -room[gpu]):
+            if room[gpu] and sum(taken.values()) < _SPREAD_MARGIN * size:
+                taken[gpu], room[gpu] = room[gpu], 0
+        enough = sum(taken.values()) >= _SPREAD_MARGIN * size
+        placements[index] = Placement(device, spread=True, max_memory=taken if enough else None)
+    return [placements[index] for index in range(len(sizes))]
 
 
 def _power_of_two(value: float, least: int, most: int) -> int:
@@ -74,10 +122,16 @@ def choose_batch_tokens(device: torch.device, hidden_size: int) -> int:
     return _power_of_two(free / 2 / bytes_per_token, _LEAST_BATCH, _MOST_BATCH)
 
 
-def choose_block_rows(device: str, parameters: int, overlap: float) -> int:
+def choose_block_rows(
+    device: str, parameters: int, overlap: float, batch_tokens: int | None = None
+) -> int:
     """Rows that are batched together, and lost together in a crash."""
     work = _BLOCK_WORK.get(kind_of(device), _GPU_BLOCK_WORK)
-    return _power_of_two(work / parameters / overlap, 1, 2**17)
+    rows = _power_of_two(work / parameters / overlap, 1, 2**17)
+    if kind_of(device) != "cuda":
+        return rows
+    batch_rows = math.ceil((batch_tokens or _MOST_BATCH) / overlap)
+    return max(rows, 1 << (batch_rows - 1).bit_length())  # a block must fill a batch
 
 
 def choose_chunk_rows(device: torch.device, vocab_size: int) -> int:

@@ -11,12 +11,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from transformers import DynamicCache
 
 from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
+from tailwh.ingest.model.patches import patched_forward
+from tailwh.ingest.model.probes import HALF
 
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64
+_NO_MASK = (1, 1, 1, 1)
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
 
 def _banded_attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor:
@@ -57,8 +63,17 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, window: int) -> Tensor
     return functional.scaled_dot_product_attention(query, key, value, is_causal=True, scale=1.0)
 
 
-def _neo_attention(module: Any, hidden_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
+def _neo_attention(
+    module: Any,
+    hidden_states: Tensor,
+    attention_mask: Tensor | None = None,
+    layer_past: Any = None,
+    **others: Any,
+) -> Any:
     """GPT-Neo's scores are unscaled. Fused attention sums them in float32, as its own code does."""
+    if layer_past is not None or attention_mask is None or attention_mask.shape != _NO_MASK:
+        others |= {"attention_mask": attention_mask, "layer_past": layer_past}
+        return type(module).forward(module, hidden_states, **others)
     query, key, value = (
         projection(hidden_states).unflatten(2, (module.num_heads, -1)).transpose(1, 2)
         for projection in (module.q_proj, module.k_proj, module.v_proj)
@@ -84,10 +99,38 @@ def probe_length(config: Any) -> int:
     return config.window_size + 8 if config.model_type == "gpt_neo" else CPU_ATTENTION_FROM
 
 
+class RepeatedKeys(TorchFunctionMode):
+    """CUDA's fused kernels take grouped queries only in half precision.
+
+    In float32 torch would fall back on a kernel that holds every attention score in memory.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        grouped = func is functional.scaled_dot_product_attention and options.get("enable_gqa")
+        if grouped and len(args) >= 3 and not _fuses_grouped_queries(args[0]):
+            query, key, value, *rest = args
+            groups = query.shape[1] // key.shape[1]
+            key, value = (
+                tensor[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2)
+                for tensor in (key, value)
+            )
+            return func(query, key, value, *rest, **options | {"enable_gqa": False})
+        return func(*args, **options)
+
+
+def _fuses_grouped_queries(query: Tensor) -> bool:
+    return query.dtype in HALF and torch.cuda.get_device_capability(query.device)[0] >= 8
+
+
+def frugal_attention(device: torch.device) -> AbstractContextManager[Any]:
+    """Torch's own attention, in the least memory. To be entered around a forward pass."""
+    return RepeatedKeys() if device.type == "cuda" else nullcontext()
+
+
 def fast_attention(device: torch.device) -> AbstractContextManager[Any]:
-    """To be entered around a forward pass."""
     if device.type != "cpu":
-        return nullcontext()
+        return frugal_attention(device)
     from tailwh.ingest.kernels.cpu.attention import CausalAttention
 
     return CausalAttention()
@@ -101,16 +144,46 @@ def _tanh_gelu(device: torch.device) -> Callable[[Tensor], Tensor]:
     return cpu_gelu.tanh_gelu
 
 
-def speed_up(model: Any, undo: ExitStack) -> dict[str, Any]:
-    """Returns extra arguments for the model's forward pass."""
-    arguments, device = {}, model.device
+def replacements(model: Any) -> dict[Any, Callable[..., Any]]:
+    """A faster forward function for each module that has one."""
+    found: dict[Any, Callable[..., Any]] = {}
+    device = model.device
     for module in model.modules():
+        if patched_forward(module) is not None:
+            continue
         if type(module).__name__ in _TANH_GELUS:
-            _replace_forward(module, _tanh_gelu(device), undo)
+            found[module] = _tanh_gelu(device)
         elif cpu_linear.applies(module):
-            _replace_forward(module, partial(cpu_linear.forward, module), undo)
+            found[module] = partial(cpu_linear.forward, module)
         elif type(module).__name__ == "GPTNeoSelfAttention":
-            _replace_forward(module, partial(_neo_attention, module), undo)
-            # A ready 4-D mask stops transformers from building a T × T one that nothing reads.
-            arguments["attention_mask"] = torch.zeros(1, 1, 1, 1, device=device)
-    return arguments
+            found[module] = partial(_neo_attention, module)
+    return found
+
+
+def speed_up(model: Any, undo: ExitStack) -> None:
+    for module, forward in replacements(model).items():
+        _replace_forward(module, forward, undo)
+
+
+class _NoCache(DynamicCache):  # type: ignore[misc]
+    """Keeps nothing."""
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        return keys, values
+
+
+def extra_arguments(model: Any) -> Callable[[], dict[str, Any]]:
+    """Makes the arguments for each forward pass that spare it needless work.
+
+    With neither a mask nor a cache, transformers looks for packed sequences, and to do so it
+    waits for the device.
+    """
+    config = model.config.get_text_config()
+    if any(type(module).__name__ == "GPTNeoSelfAttention" for module in model.modules()):
+        # A ready 4-D mask also stops it from building a T × T one that nothing reads.
+        mask = torch.zeros(_NO_MASK, device=model.device)
+        return lambda: {"attention_mask": mask}
+    layers = set(getattr(config, "layer_types", None) or ())
+    if getattr(model, "_is_stateful", False) or not layers <= _PLAIN_LAYERS:
+        return dict
+    return lambda: {"past_key_values": _NoCache()}

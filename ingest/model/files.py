@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -31,10 +31,33 @@ _MODEL_FILE = re.compile(
 
 @dataclass(frozen=True)
 class ModelFiles:
-    source: str  # a Hub id or an absolute folder
+    source: str  # a Hub id or an absolute path
     commit: str | None
     version: str  # the commit, or a hash of the files
     base: "ModelFiles | None" = None  # for a PEFT adapter, the model that it adapts
+    gguf: str | None = None  # the end of `source`, where that names a GGUF file
+
+    @property
+    def location(self) -> str:
+        """The Hub id or folder."""
+        return self.source[: -len(self.gguf) - 1] or "/" if self.gguf else self.source
+
+    @property
+    def options(self) -> dict[str, str | None]:
+        """For `from_pretrained`."""
+        return {"revision": self.commit} | ({"gguf_file": self.gguf} if self.gguf else {})
+
+    def path_of(self, name: str) -> Path | None:
+        """One of the model's files, if it has that one."""
+        from huggingface_hub import errors, hf_hub_download
+
+        if self.commit is None:
+            path = Path(self.location, name)
+            return path if path.is_file() else None
+        try:
+            return Path(hf_hub_download(self.location, name, revision=self.commit))
+        except errors.EntryNotFoundError:
+            return None
 
 
 @contextmanager
@@ -48,14 +71,19 @@ def loading_errors(name: str) -> Iterator[None]:
             raise TailwhError(
                 f"{name} comes with its own code. Read it, then pass --trust-remote-code to run it."
             ) from None
-        raise TailwhError(f"Cannot load {name}: {first_line(error)}") from error
+        lines = [line.strip() for line in str(error).strip().splitlines()]
+        # A first line that ends in a colon only announces the cause.
+        cause = " ".join(lines[:2]) if lines and lines[0].endswith(":") else first_line(error)
+        raise TailwhError(f"Cannot load {name}: {cause[:400]}") from error
 
 
 @cache
-def _config_path(hub_id: str, revision: str | None, name: str) -> Path:
+def _first_file(hub_id: str, revision: str | None, name: str, gguf: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
+        if gguf:
+            return Path(hf_hub_download(hub_id, gguf, revision=revision))
         try:
             return Path(hf_hub_download(hub_id, "config.json", revision=revision))
         except errors.EntryNotFoundError:
@@ -67,6 +95,10 @@ def _config_path(hub_id: str, revision: str | None, name: str) -> Path:
         ) from None
     except errors.RevisionNotFoundError:
         raise TailwhError(f"{hub_id} has no revision {revision!r}. Check what follows @.") from None
+    except errors.RemoteEntryNotFoundError:
+        raise TailwhError(
+            f"{hub_id} has no {gguf or 'config.json'}. Name a GGUF file as {hub_id}/FILE.gguf."
+        ) from None
     except Exception as error:
         cause = (
             "the Hub could not be reached or refused it"
@@ -80,37 +112,70 @@ def _config_path(hub_id: str, revision: str | None, name: str) -> Path:
         ) from None
 
 
-def find_model(name: str) -> ModelFiles:
-    folder, commit = Path(name).expanduser(), None
-    if name and folder.is_dir() and (name.lower() not in SHORT_NAMES or any(folder.glob("*.json"))):
-        source = str(folder.resolve())
-        config = folder / _ADAPTER_CONFIG
-        config = config if config.is_file() else folder / "config.json"
-        if not config.is_file():
-            raise TailwhError(f"{name} has no config.json. Give a folder from save_pretrained.")
-        files = sorted(path for path in folder.iterdir() if _MODEL_FILE.fullmatch(path.name))
-        version = digest([(path.name, hash_file(path)) for path in files if path.is_file()])
-    else:
-        source, _, revision = name.partition("@")
-        if revision and Path(source).is_dir():
-            raise TailwhError(
-                f"{source} is a folder, which has no revisions. Leave out @{revision}."
-            )
-        if source.startswith((".", "~")) or os.path.isabs(source):
-            raise TailwhError(f"The model folder {source} does not exist. Check the path.")
-        source = SHORT_NAMES.get(source.lower(), source)
-        config = _config_path(source, revision or None, name)
-        version = commit = config.parent.name  # the cache names a snapshot by its commit
+def _in_file(name: str, path: Path) -> ModelFiles:
+    with loading_errors(name), path.open("rb") as file:
+        is_gguf = file.read(4) == b"GGUF"
+    if not is_gguf:
+        raise TailwhError(f"{name} is a file, but no GGUF file. Give the model's folder.")
+    return ModelFiles(str(path.parent.resolve() / path.name), None, hash_file(path), gguf=path.name)
+
+
+def _in_folder(name: str, folder: Path) -> tuple[ModelFiles, Path]:
+    config = folder / _ADAPTER_CONFIG
+    config = config if config.is_file() else folder / "config.json"
+    if not config.is_file():
+        ggufs = sorted(folder.glob("*.gguf"))
+        advice = (
+            f"Name one file, such as {ggufs[0]}" if ggufs else "Give a folder from save_pretrained"
+        )
+        raise TailwhError(f"{name} has no config.json. {advice}.")
+    files = sorted(path for path in folder.iterdir() if _MODEL_FILE.fullmatch(path.name))
+    version = digest([(path.name, hash_file(path)) for path in files if path.is_file()])
+    return ModelFiles(str(folder.resolve()), None, version), config
+
+
+def _on_hub(name: str) -> tuple[ModelFiles, Path]:
+    source, _, revision = name.partition("@")
+    if revision and Path(source).exists():
+        kind = "folder" if Path(source).is_dir() else "file"
+        raise TailwhError(f"{source} is a {kind}, which has no revisions. Leave out @{revision}.")
+    hub_id = source = SHORT_NAMES.get(source.lower(), source)
+    gguf = None
+    if is_file := source.endswith(".gguf"):
+        parts = source.split("/")
+        hub_id, gguf = "/".join(parts[:2]), "/".join(parts[2:])
+    if source.startswith((".", "~")) or os.path.isabs(source) or (is_file and not gguf):
+        kind = "file" if is_file else "folder"
+        raise TailwhError(f"The model {kind} {source} does not exist. Check the path.")
+    path = _first_file(hub_id, revision or None, name, gguf)
+    commit = path.parents[(gguf or "").count("/")].name  # the cache names a snapshot by its commit
+    return ModelFiles(source, commit, f"{commit}/{gguf}" if gguf else commit, gguf=gguf), path
+
+
+def find_model(name: str, adapters: tuple[str, ...] = ()) -> ModelFiles:
+    """`adapters` are those that have led here."""
+    path = Path(name).expanduser()
+    is_short = name.lower() in SHORT_NAMES
+    if path.is_file() and not is_short:
+        return _in_file(name, path)
+    is_folder = name and path.is_dir() and (not is_short or any(path.glob("*.json")))
+    files, config = _in_folder(name, path) if is_folder else _on_hub(name)
     if config.name != _ADAPTER_CONFIG:
-        return ModelFiles(source, commit, version)
+        return files
     with loading_errors(name):
         adapter = json.loads(config.read_bytes())
-        base_name = "@".join(
-            filter(None, [adapter["base_model_name_or_path"], adapter.get("revision")])
+        base_name, revision = adapter.get("base_model_name_or_path"), adapter.get("revision")
+    if adapter.get("num_virtual_tokens"):
+        raise TailwhError(
+            f"{name} adds virtual tokens, which shift positions. Use a LoRA-like adapter."
         )
-        if adapter.get("num_virtual_tokens"):
-            raise TailwhError(
-                f"{name} adds virtual tokens, which shift positions. Use a LoRA-like adapter."
-            )
-    base = find_model(base_name)
-    return ModelFiles(source, commit, f"{version}+{base.version}", base)
+    if not base_name or files.source in adapters:
+        raise TailwhError(
+            f"The adapter {name} names no base model but itself. "
+            f"Set base_model_name_or_path in its {_ADAPTER_CONFIG}."
+        )
+    try:
+        base = find_model("@".join(filter(None, [base_name, revision])), (*adapters, files.source))
+    except TailwhError as error:
+        raise TailwhError(f"The adapter {name} needs its base model. {error}") from None
+    return replace(files, version=f"{files.version}+{base.version}", base=base)

@@ -1,4 +1,4 @@
-"""Torch's process-wide numerical settings: fixed while a model runs, and the caller's afterwards."""
+"""Numerical settings of torch: fixed while a model runs, and the caller's own afterwards."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

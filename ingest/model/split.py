@@ -1,16 +1,27 @@
 """A loaded model split into body and head, after proof that the split changes nothing."""
 
+from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tailwh.ingest.kernels.layout import broken_logits
-from tailwh.ingest.model import fast_body
+from tailwh.ingest.model import fast_body, probes
+from tailwh.ingest.model.edits import Edits
 from tailwh.ingest.model.head import Head
+from tailwh.ingest.model.own_logits import own_logits
+from tailwh.ingest.model.separating import Inseparable, find_head
+from tailwh.ingest.model.sharing import Sharing, why_alone
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
+
+_SHORT_PROBE = 16
+_TOLERANCE = 1e-3  # of total variation
+_LAYER_TOLERANCE = 4  # units of rounding, for one layer in half precision
+_FAILURES = (Inseparable, RuntimeError, TypeError, AttributeError, ValueError, LookupError)
+_SAME_NUMBERS = "That is slower, and does not change the numbers."
 
 
 class _ReachedHead(Exception):
@@ -21,100 +32,167 @@ def _stop_at_head(_: Any, inputs: tuple[Tensor, ...]) -> None:
     raise _ReachedHead(inputs[0])
 
 
-def _distance(logits: Tensor, others: Tensor) -> float:
-    """The mean total variation between two sets of distributions."""
-    return (
-        float((logits.softmax(-1) - others.softmax(-1).to(logits.device)).abs().sum(-1).mean()) / 2
-    )
+def _first(output: Any) -> Tensor:
+    tensor: Tensor = output[0] if isinstance(output, tuple) else output
+    return tensor
 
 
 class SplitModel:
-    """`body` maps (batch, length) ids to states, and `head` maps rows of states to logits."""
+    """`body` maps (batch, length) ids to states, and `head` maps rows of states to logits.
 
-    def __init__(self, model: Any, label: str, limit: int, undo: ExitStack, notify: Notify) -> None:
-        self.model, self._config = model, model.config.get_text_config()
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-        model.eval()
+    Where the head cannot be separated, `head` is no Head, and the states are the logits.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        label: str,
+        limit: int,
+        undo: ExitStack,
+        notify: Notify,
+        edits: Edits | None = None,
+    ) -> None:
+        edits, config = edits or Edits(), model.config.get_text_config()
+        probes.evaluating(model, undo)
+        self.model, self.edited = model, bool(edits.found)
         self.device: torch.device = model.device
-        self.hidden_size: int = model.get_input_embeddings().weight.shape[1]
-        self.body: Callable[[Tensor], Tensor] = self._own_logits
         self.head: Callable[[Tensor], Tensor] = Tensor.float
-        self.is_split = False
-        self._arguments: dict[str, Any] = {}
+        self.is_split = self._fast = False
+        self._arguments: Callable[[], dict[str, Any]] = dict
 
-        length = max(2, min(fast_body.probe_length(self._config), limit))
-        probe = torch.randint(
-            min(self._config.vocab_size, 1000),
-            (1, length),
-            generator=torch.Generator().manual_seed(0),
-        ).to(self.device)
-        own = self._own_logits(probe)[0].float()
+        probe = probes.random_ids(model, max(2, min(fast_body.probe_length(config), limit)))
+        own = own_logits(model, probe)[0]
         self.width: int = own.shape[1]
+        self.hidden_size: int = getattr(config, "hidden_size", None) or self.width
+        if len(own) != probe.shape[1]:
+            raise TailwhError(f"{label} adds virtual tokens, which shift positions. Remove them.")
         if own.softmax(-1).isnan().any():
             raise broken_logits(label, str(model.dtype).removeprefix("torch."), "on a probe")
-        self._require_causal(probe[:, :16], label)
-        with ExitStack() as patches:
+        self.sharing = self._find_sharing(min(len(own), _SHORT_PROBE), edits, label, notify)
+        try:
+            head = find_head(model, probe[:, :_SHORT_PROBE])
+            slower = self._choose_body(head, probe, own, undo)
+        except _FAILURES as error:
+            notify(f"{label} runs on its own forward pass: {first_line(error)}. {_effect(own)}")
+            return
+        self.head, self.is_split = head, True
+        if slower:
+            notify(
+                f"{label} runs on its own forward pass up to the head: {slower}. {_SAME_NUMBERS}"
+            )
+
+    def body(self, ids: Tensor) -> Tensor:
+        return self.states(ids)
+
+    def states(self, ids: Tensor, **arguments: Any) -> Tensor:
+        """Any arguments, such as a cache, go to the model's forward pass."""
+        if self.is_split:
+            return self._head_input(ids, arguments)
+        with fast_body.frugal_attention(ids.device):
+            return own_logits(self.model, ids, **arguments)
+
+    def _head_input(self, ids: Tensor, arguments: dict[str, Any]) -> Tensor:
+        layer = self.model.get_output_embeddings()
+        attention = fast_body.fast_attention if self._fast else fast_body.frugal_attention
+        with layer.register_forward_pre_hook(_stop_at_head), attention(ids.device):
             try:
-                problem = self._split(probe, own, patches)
-            except (RuntimeError, TypeError, AttributeError) as error:
-                problem = first_line(error)
-            if problem is None:
-                undo.enter_context(patches.pop_all())
-                return
-        notify(f"{label} runs on its own forward pass, which is slower: {problem}.")
-
-    def _own_logits(self, ids: Tensor) -> Tensor:
-        logits: Tensor = self.model(input_ids=ids, use_cache=False).logits
-        return logits
-
-    def _require_causal(self, probe: Tensor, label: str) -> None:
-        """Batches are padded on the right with no mask, which only a causal model ignores."""
-        half = probe.shape[1] // 2
-        changed = torch.cat([probe[:, :half], (probe[:, half:] + 1) % self._config.vocab_size], 1)
-        before, after = self._own_logits(torch.cat([probe, changed])).float().nan_to_num(neginf=0)
-        moved = (before - after).abs()
-        # Some kernels round a row by its place in the batch, but not by a share of a real change.
-        share = 1e-3 if self.model.dtype == torch.float32 else 0.2
-        if moved[:half].mean() > share * moved[half:].mean() + 1e-7:
-            raise TailwhError(f"{label} looks at later tokens. Use a causal language model.")
-
-    def _states(self, ids: Tensor) -> Tensor:
-        linear = self.model.get_output_embeddings()
-        attention = fast_body.fast_attention(ids.device)
-        with linear.register_forward_pre_hook(_stop_at_head), attention:
-            try:
-                self.model(input_ids=ids, use_cache=False, **self._arguments)
+                self.model(input_ids=ids, **arguments or {"use_cache": False, **self._arguments()})
             except _ReachedHead as reached:
-                states: Tensor = reached.args[0].to(linear.weight.device)
-                return states
-        raise RuntimeError("its forward pass does not call its output head")
+                states: Tensor = reached.args[0]
+                return states.to(next(layer.parameters()).device)
+        raise Inseparable("it does not call its output head")
 
-    def _split(self, probe: Tensor, own: Tensor, patches: ExitStack) -> str | None:
-        """Take the fast path, or say why not."""
-        linear = self.model.get_output_embeddings()
-        if type(linear) is not torch.nn.Linear or linear.weight.is_meta:
-            return "its output head is not a plain linear layer"
-        scale = (getattr(self._config, "logit_scale", None) or 1.0) / (
-            getattr(self._config, "logits_scaling", None) or 1.0
-        )
-        cap = getattr(self._config, "final_logit_softcapping", None)
-        head = Head(linear.weight, linear.bias, scale, cap)
-        epsilon = torch.finfo(linear.weight.dtype).eps
+    def _find_sharing(self, length: int, edits: Edits, label: str, notify: Notify) -> Sharing:
+        mixes = probes.mixes_windows(self.model, self.body, length, label)
+        reason = why_alone(self.model)
+        if edits.runs_code:
+            reason = reason or "code that was added to it may look at padding or at other windows"
+        if mixes:
+            reason = reason or "its logits depend on the other windows of a batch"
+        if reason:
+            notify(
+                f"{label} scores one window at a time, since {reason}. That is slower, and gives "
+                "the numbers of each window on its own."
+            )
+        return Sharing.of(self.model.config.get_text_config(), alone=bool(reason))
 
-        # Planted logits show a cap or a scale even where the model's own are too small to.
-        planted = torch.linspace(-60, 60, linear.out_features, device=head.device)
-        planted = planted.to(linear.weight.dtype)
-        with linear.register_forward_hook(lambda _, __, out: planted.expand_as(out).clone()):
-            finished = self._own_logits(probe[:, :2])[0, -1].float().to(head.device)
-        ours = head.finish(planted.float().clone())
-        if ours.shape != finished.shape or not torch.allclose(ours, finished, 8 * epsilon, 1e-5):
-            return "it changes its logits in a way that tailwh does not know"
+    def _choose_body(self, head: Head, probe: Tensor, own: Tensor, undo: ExitStack) -> str | None:
+        """Takes the fastest body that gives the model's own logits. Says why if that is its own."""
+        problem = None
+        # An edit may lie in just the code that a faster layer would replace.
+        for with_arguments in () if self.edited else (True, False):
+            with ExitStack() as patches:
+                try:
+                    self._try_fast_body(head, probe, own, patches, with_arguments=with_arguments)
+                except _FAILURES as error:
+                    problem = first_line(error)
+                    continue
+                undo.enter_context(patches.pop_all())
+                return None
+        self._fast, self._arguments = False, dict
+        self._compare(head, probe, own)
+        return problem
 
-        self._arguments = fast_body.speed_up(self.model, patches)
-        largest = float(own.nan_to_num(neginf=0).abs().max())
-        allowed = min(0.5, max(1e-3, 4 * epsilon * largest))
-        if not (distance := _distance(head(self._states(probe)[0]), own)) <= allowed:
-            return f"the fast path differs from it by {distance:.2g} in total variation"
-        self.body, self.head, self.is_split = self._states, head, True
-        return None
+    def _try_fast_body(
+        self, head: Head, probe: Tensor, own: Tensor, patches: ExitStack, *, with_arguments: bool
+    ) -> None:
+        half = self.model.dtype in probes.HALF
+        outputs = self._own_outputs(probe) if half else {}
+        fast_body.speed_up(self.model, patches)
+        self._fast = True
+        self._arguments = fast_body.extra_arguments(self.model) if with_arguments else dict
+        with _layer_by_layer(outputs) if half else nullcontext():
+            self._compare(head, probe, own)
+
+    def _own_outputs(self, probe: Tensor) -> dict[Any, deque[Tensor]]:
+        """Of each layer that the fast path replaces."""
+        outputs: dict[Any, deque[Tensor]] = {m: deque() for m in fast_body.replacements(self.model)}
+
+        def record(module: Any, _: Any, output: Any) -> None:
+            outputs[module].append(_first(output).clone())
+
+        with ExitStack() as hooks:
+            for module in outputs:
+                hooks.enter_context(module.register_forward_hook(record))
+            if outputs:
+                own_logits(self.model, probe)
+        return outputs
+
+    def _compare(self, head: Head, probe: Tensor, own: Tensor) -> None:
+        distance = probes.distance(head(self._head_input(probe, {})[0]), own)
+        rounding = 4 * torch.finfo(torch.float32).eps * float(own.nan_to_num(neginf=0).abs().max())
+        if distance <= max(_TOLERANCE, rounding):
+            return
+        unsteady = not probe.is_cpu and not self._fast  # some GPU kernels vary their sums' order
+        if unsteady and distance <= 2 * probes.distance(own_logits(self.model, probe)[0], own):
+            return
+        raise Inseparable(f"the fast path differs from it by {distance:.2g} in total variation")
+
+
+def _layer_by_layer(outputs: dict[Any, deque[Tensor]]) -> ExitStack:
+    """Each replaced layer is compared with the model's own, whose output then takes its place.
+
+    In half precision, rounding that builds up over the layers would otherwise hide a real bug.
+    """
+
+    def compare(module: Any, _: Any, output: Any) -> Any:
+        own = outputs[module].popleft()
+        error = (_first(output).float() - own).norm(dim=-1)
+        allowed = _LAYER_TOLERANCE * torch.finfo(own.dtype).eps * own.float().norm(dim=-1)
+        if not (error <= allowed + 1e-6).all():
+            raise Inseparable(f"the fast path differs from it in a {type(module).__name__}")
+        return (own, *output[1:]) if isinstance(output, tuple) else own
+
+    hooks = ExitStack()
+    for module in outputs:
+        hooks.enter_context(module.register_forward_hook(compare))
+    return hooks
+
+
+def _effect(own: Tensor) -> str:
+    """What running unsplit does to the numbers."""
+    for dtype in probes.HALF:
+        if torch.equal(own.to(dtype).float(), own):
+            name = str(dtype).removeprefix("torch.")
+            return f"Its own code rounds its logits to {name}, which blurs the stored numbers."
+    return f"{_SAME_NUMBERS} Its logits are float32."

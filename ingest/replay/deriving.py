@@ -101,7 +101,7 @@ class _Derivation:
         return self._adopt(wanted)
 
     def compute(self, piece: Piece, source: Source) -> dict[str, Tensor]:
-        results = []
+        results: list[dict[str, Tensor]] = []
         for rows in filling.chunks(piece, source.device, self._run.manifest["vocab_size"]):
             logits = source.logits(piece.rows[rows])
             if not results:

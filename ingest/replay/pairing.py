@@ -47,7 +47,7 @@ def _oracle_keys(cursor: Cursor, piece: Piece, both: str) -> np.ndarray:
 def _compare(
     piece: Piece, keys: list[np.ndarray], sources: list[Source], reducer: Reducer, floor: float
 ) -> Columns:
-    device, results = sources[0].device, []
+    device, results = sources[0].device, list[torch.Tensor]()
     gold = torch.from_numpy(piece.keys["token_id"].copy()).to(device)
     for rows in filling.chunks(piece, device, sources[0].run.manifest["vocab_size"]):
         p, q = (source.logits(piece.rows[rows]).to(device) for source in sources)

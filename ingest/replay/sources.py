@@ -19,7 +19,7 @@ from tailwh.ingest.replay import stored
 from tailwh.ingest.replay.stored import Cursor, Piece, Stretch
 from tailwh.ingest.request import Request
 from tailwh.ingest.score.scorer import Scorer, Seat, Setup, open_scorer
-from tailwh.ingest.stages import Measure, Observer, Task, TokenSequence
+from tailwh.ingest.stages import Ints, Measure, Observer, Task, TokenSequence
 from tailwh.ingest.text.planner import Planner
 from tailwh.ingest.text.windows import Windowing
 from tailwh.ingest.write import states as saved_states
@@ -45,7 +45,7 @@ class Source:
     device: torch.device
     tokenizer_size: int
 
-    def logits(self, rows: stored.Ints) -> Tensor:
+    def logits(self, rows: Ints) -> Tensor:
         return self.head(torch.from_numpy(self.states.take(rows)).to(self.device))
 
     def reproduces(self, logits: Tensor, keys: Any) -> bool:

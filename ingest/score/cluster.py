@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import ray
 
+from tailwh.ingest.model import devices
 from tailwh.ingest.score.scorer import Setup
 from tailwh.ingest.score.workers import Answer, Handle, Worker, worker_device
 from tailwh.ingest.stages import Task
@@ -74,6 +75,12 @@ class RayPool:
         fitting = (n for n in sizes if sum(c // n for c in cores) >= self._count)
         self._threads = max(fitting, default=1)
         self._resources = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": self._threads}
+
+    def gpu_memories(self) -> list[int]:
+        if self.device != "cuda":
+            return []
+        ask = ray.remote(**self._resources)(devices.gpu_memories)
+        return list(ray.get(ask.remote(self.device)))
 
     def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]:
         remote = ray.remote(**self._resources, max_restarts=-1)(Actor)

@@ -16,6 +16,9 @@ from tailwh.warehouse.errors import missing_extra
 class Pool(Protocol):
     device: str
 
+    def gpu_memories(self) -> list[int]:
+        """Of one worker. They decide the dtype, which is part of a run's identity."""
+
     def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]: ...
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tailwh.ingest.model import devices
 from tailwh.ingest.score.scorer import Setup
 from tailwh.ingest.score.workers import Answer, Handle, Worker, worker_device
 from tailwh.ingest.stages import Task
@@ -63,6 +64,9 @@ class ProcessPool:
         self.device, self._count = worker_device(device, gpus), count
         if self.device == "cuda" and count > gpus:
             raise TailwhError(f"This machine has {gpus} GPUs, too few for {count} workers.")
+
+    def gpu_memories(self) -> list[int]:
+        return devices.gpu_memories(self.device)[:1]
 
     def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import Checkpoint, quiet_libraries
 from tailwh.ingest.model.head import Head
-from tailwh.ingest.model.precision import full_precision
-from tailwh.ingest.model.split import SplitModel
+from tailwh.ingest.model.opening import open_models
+from tailwh.ingest.model.sharing import Sharing
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
 from tailwh.ingest.stages import Ints, Measure, Scores, Task, Window
 from tailwh.warehouse.errors import Notify, TailwhError
@@ -49,14 +49,11 @@ class Setup:
 class Scorer:
     def __init__(self, setup: Setup, undo: ExitStack, notify: Notify) -> None:
         self._setup, self._notify = setup, notify
-        self.models: dict[int, SplitModel] = {}
-        for index in sorted({i for measure in setup.measures for i in measure.models}):
-            checkpoint = setup.seats[index].checkpoint
-            model = checkpoint.load(setup.device)
-            with torch.inference_mode():
-                self.models[index] = SplitModel(
-                    model, checkpoint.label, setup.context, undo, notify
-                )
+        needed = sorted({index for measure in setup.measures for index in measure.models})
+        checkpoints = [setup.seats[index].checkpoint for index in needed]
+        opened = open_models(checkpoints, setup.device, setup.context, undo, notify)
+        self.models = dict(zip(needed, opened, strict=True))
+        self._sharing = Sharing.strictest(model.sharing for model in opened)
         models = self.models.values()
         self._device = next(iter(models)).device
         width = max(model.width for model in models)
@@ -95,11 +92,12 @@ class Scorer:
     def _score(self, task: Task) -> Scores:
         scores = Scores(devices.describe(self._device), self.batch_tokens)
         # Batches never depend on what is wanted, so a resumed or extended run repeats itself.
-        for windows in self._plan([window for window in task.windows if len(window.scored)]):
+        everything = self._sharing.separate_closings(task.windows)
+        for windows in self._plan([window for window in everything if len(window.scored)]):
             if measures := [m for m, rows in task.wanted.items() if _any_wanted(windows, rows)]:
                 self._score_batch(Batch(windows), measures, scores)
         boundaries = {m: rows for m, rows in task.wanted.items() if m.kind == "boundaries"}
-        for windows in self._plan([window for window in task.windows if not len(window.scored)]):
+        for windows in self._plan([window for window in everything if not len(window.scored)]):
             if measures := [m for m, rows in boundaries.items() if _any_wanted(windows, rows)]:
                 self._score_batch(Batch(windows), measures, scores)
         for measure, wanted in task.wanted.items():
@@ -108,7 +106,8 @@ class Scorer:
         return scores
 
     def _plan(self, windows: list[Window]) -> list[list[Window]]:
-        return plan_batches(windows, self.batch_tokens) if windows else []
+        groups = self._sharing.groups(windows)
+        return [batch for group in groups for batch in plan_batches(group, self.batch_tokens)]
 
     def saved_head(self, index: int) -> bytes:
         from safetensors.torch import save
@@ -190,15 +189,14 @@ class Scorer:
     def reduce(
         self, measure: Measure, logits: dict[int, Tensor], gold: Tensor, uniform: Tensor
     ) -> Tensor:
-        reducer: Any = self._reducer
         index = measure.models[0]
         match measure.kind:
             case "tokens":
                 return self._reducer.tokens(logits[index], gold, uniform)
             case "spectra":
-                return cast(Tensor, reducer.spectra(logits[index]))
+                return self._reducer.spectra(logits[index])
             case "boundaries":
-                return cast(Tensor, reducer.boundaries(logits[index], gold, self._classes[index]))
+                return self._reducer.boundaries(logits[index], gold, self._classes[index])
         model, oracle = (logits[index] for index in measure.models)
         sizes = (self._setup.seats[index].tokenizer_size for index in measure.models)
         shared = min(*sizes, model.shape[1], oracle.shape[1])
@@ -224,5 +222,5 @@ def _download(chunks: list[Tensor]) -> NDArray[Any]:
 
 @contextmanager
 def open_scorer(setup: Setup, notify: Notify) -> Iterator[Scorer]:
-    with quiet_libraries(), full_precision(), ExitStack() as undo:
+    with quiet_libraries(), ExitStack() as undo:
         yield Scorer(setup, undo, notify)

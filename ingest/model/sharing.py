@@ -1,0 +1,78 @@
+"""Which windows may share a batch, so that no score depends on its neighbours or on padding."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tailwh.ingest.model import positions
+from tailwh.ingest.stages import Window
+
+
+@dataclass(frozen=True)
+class Sharing:
+    alone: bool = False  # every window needs a pass of its own, with no padding
+    switches: frozenset[int] = frozenset()  # lengths that padding must not carry a window over
+    unpadded_above: int | None = None
+
+    @classmethod
+    def of(cls, config: Any, *, alone: bool) -> "Sharing":
+        return cls(alone, frozenset(positions.switches(config)), positions.stretched_above(config))
+
+    @classmethod
+    def strictest(cls, rules: Iterable["Sharing"]) -> "Sharing":
+        rules = list(rules)
+        return cls(
+            any(rule.alone for rule in rules),
+            frozenset(length for rule in rules for length in rule.switches),
+            min((rule.unpadded_above for rule in rules if rule.unpadded_above), default=None),
+        )
+
+    def key(self, length: int) -> int:
+        """An input may be padded to any length that has the same key."""
+        if self.unpadded_above and length > self.unpadded_above:
+            return length
+        return -sum(length > switch for switch in self.switches)
+
+    def groups(self, windows: list[Window]) -> list[list[Window]]:
+        """A batch must lie within one group."""
+        groups: dict[int, list[Window]] = {}
+        for index, window in enumerate(windows):
+            groups.setdefault(index if self.alone else self.key(window.length), []).append(window)
+        return list(groups.values())
+
+    def separate_closings(self, windows: list[Window]) -> list[Window]:
+        """Where a closing place would change a window's rows, it gets a window of its own."""
+        separated = []
+        for window in windows:
+            rows, length = len(window.scored), window.length
+            if window.closes and rows and (self.alone or self.key(length) != self.key(length - 1)):
+                after = window._replace(pos=window.pos + rows, row=window.row + rows)
+                separated.append(window._replace(tokens=window.tokens[:-1], closes=False))
+                separated.append(after._replace(scored=window.scored[:0]))
+            else:
+                separated.append(window)
+        return separated
+
+
+def _scales_by_batch(module: Any) -> bool:
+    kind = type(module)
+    if kind.__name__ == "Linear8bitLt":  # bitsandbytes picks outliers over the whole batch
+        return bool(module.state.threshold)
+    return kind.__module__.startswith("torch.ao.") and ".dynamic." in kind.__module__
+
+
+def _has_capacity(module: Any) -> bool:
+    return any(
+        "capacity" in name and isinstance(value, int | float) and value > 0
+        for name, value in vars(module).items()
+    )
+
+
+def why_alone(model: Any) -> str | None:
+    """A known way in which the model mixes the windows of a batch. It needs no weights."""
+    for module in model.modules():
+        if _scales_by_batch(module):
+            return "its quantisation takes its scales from the whole batch"
+        if _has_capacity(module):
+            return "its experts share their capacity over the whole batch"
+    return None
