@@ -1,19 +1,64 @@
 #!/usr/bin/env bash
-# The study behind docs/findings.md: two families of models, each against its oracle.
-# usage: benchmarks/study.sh CORPUS [TOKENS]     (TAILWH_WAREHOUSE chooses the warehouse)
+# The study behind docs/findings.md. Every step resumes, and a larger PROMPTS extends the samples.
+# usage: benchmarks/study.sh TEXTS [STEP…]    (TAILWH_WAREHOUSE chooses the warehouse)
+# TEXTS is the folder that benchmarks/study_texts.py wrote.
 set -euo pipefail
-corpus=${1:?usage: benchmarks/study.sh CORPUS [TOKENS]}
-tokens=${2:-100000}
+texts=${1:?usage: benchmarks/study.sh TEXTS [arms|rules|scoring|second|pictures…]}
+shift
 out=${OUT:-study}
 
-tailwh ingest --corpus "$corpus" --max-tokens "$tokens" --name study \
-    --model distilgpt2 --model gpt2 --model gpt-neo-125m --oracle gpt2-medium
-tailwh ingest --corpus "$corpus" --max-tokens "$tokens" --name study \
-    --model pythia-70m --model pythia-160m --oracle pythia-410m
+sample() {
+    tailwh generate --prompts "$texts/$1-prompts.jsonl" --max-prompts "${PROMPTS:-448}" \
+        --prompt-tokens 16 --new-tokens 64 --batch-size 64 \
+        --judge HuggingFaceTB/SmolLM2-135M --judge-dtype bfloat16 --model "${@:2}"
+}
 
-mkdir -p "$out"
-for analysis in binned_gold_vs_expected tail_calibration mistakes_by_probability; do
-    tailwh query "$analysis" --plot "$out/$analysis.png" -o "$out/$analysis.csv"
+intervene() {
+    sample "$1" "$2" --oracle "$3" --sampler oracle_mass --sampler oracle_tail --sampler oracle_head
+}
+
+arms() {
+    intervene wiki distilgpt2 gpt2-medium
+    intervene wiki pythia-70m pythia-410m
+    intervene wiki gpt-neo-125m gpt2-medium
+}
+
+rules() {
+    for model in distilgpt2 pythia-70m gpt-neo-125m; do
+        sample wiki $model --sampler pure --sampler temperature=0.85 --sampler temperature=0.7 \
+            --sampler epsilon=0.001 --sampler top_p=0.9 --sampler min_p=0.02
+    done
+}
+
+# Each model runs once, and its states give all its pairs.
+scoring() {
+    for text in wiki book; do
+        for model in distilgpt2 gpt-neo-125m gpt2 gpt2-medium pythia-70m pythia-160m pythia-410m; do
+            tailwh ingest --model $model --corpus "$texts/$text.jsonl" --context 1024 \
+                --keep spectrum --keep states
+        done
+        for pair in distilgpt2:gpt2 {distilgpt2,gpt-neo-125m,gpt2}:gpt2-medium \
+            pythia-70m:pythia-160m pythia-{70m,160m}:pythia-410m; do
+            tailwh pair "${pair%:*}-$text" "${pair#*:}-$text"
+        done
+    done
+}
+
+# Another oracle, and another kind of text.
+second() {
+    sample book distilgpt2 --sampler pure --sampler temperature=0.85 --sampler temperature=0.7 \
+        --sampler epsilon=0.001 --sampler top_p=0.9
+    intervene book distilgpt2 gpt2
+}
+
+pictures() {
+    mkdir -p "$out"
+    for analysis in generation_quality gain_over_temperature interventions drift; do
+        tailwh query $analysis --plot "$out/$analysis.png" -o "$out/$analysis.csv"
+    done
+    tailwh report -o "$out/report.html"
+}
+
+for step in ${*:-arms rules scoring second pictures}; do
+    $step
 done
-tailwh report -o "$out/report.html"
-tailwh query hypotheses

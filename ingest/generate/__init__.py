@@ -1,0 +1,1 @@
+"""Prompts become samples: the samplers, the draws and the decoding."""

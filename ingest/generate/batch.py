@@ -1,0 +1,132 @@
+"""A batch of samples, drawn position by position. Its prompts are read once for all samplers."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailwh.ingest.generate.basis import leading_directions
+from tailwh.ingest.generate.chain import Chain, Context, step_columns
+from tailwh.ingest.generate.decoder import Decoder, Decoding
+from tailwh.ingest.generate.draws import draw
+from tailwh.ingest.generate.sampler import Sampler
+from tailwh.ingest.kernels.layout import broken_logits
+from tailwh.ingest.model import devices
+from tailwh.ingest.stages import Ints
+from tailwh.warehouse.errors import TailwhError
+
+_IDLE_SHARE = 1 / 8  # of finished rows, from which it pays to copy the cache without them
+
+
+@dataclass(frozen=True)
+class Settings:
+    decoders: list[Decoder]  # the model's, then the oracle's if there is one
+    shared: int  # how many ids they have in common
+    new_tokens: int
+    end_ids: Collection[int]
+    seed: int
+
+    @cached_property
+    def directions(self) -> Tensor:
+        weight = self.decoders[0].split.model.get_output_embeddings().weight
+        return leading_directions(weight if weight.is_cuda else weight.cpu())
+
+
+class Position(NamedTuple):
+    """Some samples at one position. Without `drawn`, it is the position after their last token."""
+
+    pos: int
+    rows: Ints  # in the batch
+    states: list[Tensor]  # for each decoder
+    logits: list[Tensor]
+    drawn: Tensor | None = None
+    steps: Tensor | None = None
+
+
+class SampleBatch:
+    def __init__(self, settings: Settings, samples: Ints, prompts: list[list[Ints]]) -> None:
+        """`prompts` has, for each decoder, the ids before each sample."""
+        self.settings, self.samples, self._prompts = settings, samples, prompts[0]
+        self.device = devices.describe(settings.decoders[0].split.device)
+        keys = np.array([prompt.tobytes().hex() for prompt in self._prompts], object)
+        _, distinct, self._prompt_of = np.unique(keys, return_index=True, return_inverse=True)
+        self._started = [
+            decoder.start([own[row] for row in distinct])
+            for decoder, own in zip(settings.decoders, prompts, strict=True)
+        ]
+
+    def _position(self, decodings: list[Decoding], live: Ints, chosen: Ints, pos: int) -> Position:
+        states, logits = [], []
+        for decoder, decoding in zip(self.settings.decoders, decodings, strict=True):
+            states.append(decoding.states[torch.from_numpy(chosen).to(decoding.states.device)])
+            device = self.settings.decoders[0].split.device  # MPS has no float64
+            logits.append(
+                decoder.split.head(states[-1]).to("cpu" if device.type == "mps" else device)
+            )
+            if not logits[-1].amax(1).isfinite().all():
+                dtype = str(decoder.split.model.dtype).removeprefix("torch.")
+                raise broken_logits(decoder.label, dtype, f"at position {pos} of a sample")
+        return Position(pos, live[chosen], states, logits)
+
+    def _draw(self, at: Position, chain: Chain | None, tokens: Ints) -> Position:
+        """Where `tokens` has this position already, that token is taken and not drawn again."""
+        settings, model = self.settings, at.logits[0]
+        given = torch.from_numpy(tokens[at.rows, at.pos]).to(model.device)
+        if chain is None:
+            return at._replace(drawn=given)
+
+        def ids(row: int) -> Tensor:
+            sequence = np.concatenate([self._prompts[row], tokens[row, : at.pos]])
+            return torch.from_numpy(sequence).to(model.device)
+
+        context = Context(
+            at.rows.tolist(), ids, at.logits[-1], settings.shared, lambda: settings.directions
+        )
+        sampled = chain(model, context)
+        prob = sampled.softmax(1)
+        drawn = given.where(given >= 0, draw(prob, settings.seed, self.samples[at.rows], at.pos))
+        # A stored token may fall just outside a threshold on other hardware.
+        steps = step_columns(model, sampled, prob, drawn).nan_to_num(math.nan, neginf=math.nan)
+        return at._replace(drawn=drawn, steps=steps)
+
+    def run(self, sampler: Sampler | None, stored: Mapping[int, Ints]) -> Iterator[Position]:
+        """Samples that are `stored` keep their tokens. If all are, the sampler may be None."""
+        settings, limit = self.settings, self.settings.new_tokens
+        tokens = np.full((len(self.samples), limit), -1)
+        for row, sample in enumerate(self.samples):
+            given = stored.get(sample, ())
+            tokens[row, : len(given)] = given
+        chain = Chain(sampler) if sampler else None
+        lengths = np.full(len(tokens), limit)
+        live = np.arange(len(tokens))  # the rows of the batch that the decodings hold
+        decodings = [started.select(self._prompt_of, limit) for started in self._started]
+
+        for pos in range(limit + 1):
+            if len(closing := np.flatnonzero(lengths[live] == pos)):
+                yield self._position(decodings, live, closing, pos)
+            if not len(going := np.flatnonzero(lengths[live] > pos)):
+                return
+            at = self._draw(self._position(decodings, live, going, pos), chain, tokens)
+            assert at.drawn is not None
+            tokens[at.rows, pos] = drawn = at.drawn.cpu().numpy()
+            lengths[at.rows[np.isin(drawn, list(settings.end_ids))]] = pos + 1
+            self._require_shared(drawn)
+            yield at
+            if len(going) <= (1 - _IDLE_SHARE) * len(live):
+                live = live[going]
+                decodings = [old.select(going, limit - pos, keep=False) for old in decodings]
+            latest = torch.from_numpy(tokens[live, pos].clip(min=0))
+            decodings = list(map(Decoder.advance, settings.decoders, decodings, [latest] * 2))
+
+    def _require_shared(self, drawn: Ints) -> None:
+        model, *oracle = self.settings.decoders
+        if oracle and drawn.max() >= self.settings.shared:
+            raise TailwhError(
+                f"{model.label} drew id {drawn.max()}, which is no token of {oracle[0].label}, so "
+                "the two cannot be compared on this sample. Leave out --oracle."
+            )

@@ -1,0 +1,128 @@
+"""A sampler as it is asked for: a chain of steps. It is checked before torch is imported."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tailwh.ingest.generate.fingerprint import fingerprint
+from tailwh.warehouse.errors import TailwhError, unknown
+
+
+class _Value(NamedTuple):
+    must_be: str
+    holds: Callable[[float], bool]
+    usual: float
+    required: bool = True
+
+
+_OPEN = ("above 0 and under 1", lambda value: 0 < value < 1)
+_SHARE = ("above 0 and at most 1", lambda value: 0 < value <= 1)
+_CLOSED = ("from 0 to 1", lambda value: 0 <= value <= 1)
+_SPLIT = _Value(*_OPEN, 1e-3, required=False)
+
+# None for a step that takes no value.
+STEPS: dict[str, _Value | None] = {
+    "pure": None,
+    "greedy": None,
+    "temperature": _Value("from 1e-6 to 1e6 (for 0, use greedy)", lambda t: 1e-6 <= t <= 1e6, 0.7),
+    "top_k": _Value("a whole number from 1 up", lambda k: k >= 1 and k.is_integer(), 50),
+    "top_p": _Value(*_SHARE, 0.9),
+    "epsilon": _Value(*_OPEN, 0.0006),
+    "eta": _Value(*_OPEN, 0.002),
+    "typical": _Value(*_SHARE, 0.9),
+    "min_p": _Value(*_CLOSED, 0.05),
+    "top_n_sigma": _Value("a number from 0 up", lambda n: 0 <= n < math.inf, 1),
+    "top_a": _Value(*_CLOSED, 0.2),
+    "p_less": None,
+    "top_h": _Value(*_SHARE, 0.4),
+    "basis_aware": _Value(*_OPEN, 0.002, required=False),
+    "oracle_mass": _SPLIT,
+    "oracle_tail": _SPLIT,
+    "oracle_head": _SPLIT,
+    "oracle": None,
+}
+
+
+class Step(NamedTuple):
+    name: str
+    value: float | None
+    label: str
+    processor: Any = None  # a transformers LogitsProcessor
+
+
+@dataclass(frozen=True)
+class Sampler:
+    steps: tuple[Step, ...]
+    identity: tuple[str, ...]  # the same for two spellings of one chain
+
+    @property
+    def label(self) -> str:
+        return ",".join(step.label for step in self.steps)
+
+    @property
+    def needs_oracle(self) -> bool:
+        return any(s.name.startswith("oracle") and s.processor is None for s in self.steps)
+
+
+def _parse_step(text: str, whole: str) -> Step:
+    name, equals, typed = (part.strip() for part in text.partition("="))
+    name = name.lower().replace("-", "_")
+    if not name:
+        raise TailwhError(
+            f"The sampler {whole!r} has an empty step. Try temperature=0.7,top_p=0.9."
+        )
+    if name not in STEPS:
+        raise unknown("sampler", name, STEPS)
+    if (expected := STEPS[name]) is None:
+        if equals:
+            raise TailwhError(f"The sampler {name} takes no value, so leave out ={typed}.")
+        return Step(name, None, name)
+    if not typed:
+        if equals or expected.required:
+            raise TailwhError(f"The sampler {name} needs a value, such as {name}={expected.usual}.")
+        typed = str(expected.usual)
+    try:
+        value = float(typed)
+    except ValueError:
+        value = math.nan
+    if not expected.holds(value):
+        raise TailwhError(f"The sampler's {name} must be {expected.must_be}, not {typed!r}.")
+    return Step(name, value, f"{name}={typed}")
+
+
+def _is_chain(given: Any) -> bool:
+    """A LogitsProcessorList is a list that can be called."""
+    return isinstance(given, list) and callable(given)
+
+
+def _steps(given: Any) -> Iterator[Step]:
+    if isinstance(given, str):
+        yield from (_parse_step(text, given) for text in given.split(","))
+    elif _is_chain(given):
+        for part in given or ["pure"]:
+            yield from _steps(part)
+    elif callable(given) and not isinstance(given, type):
+        name = getattr(given, "__name__", type(given).__name__).strip("<>")
+        # Its label must not pass for a built-in step, which analyses know by name.
+        yield Step(name, None, f"{name}()", given)
+    else:
+        raise TailwhError(
+            f"A sampler is text such as 'top_p=0.9', or a LogitsProcessor, not {given!r:.60}. "
+            "Chain processors in a LogitsProcessorList."
+        )
+
+
+def parse_sampler(given: Any) -> Sampler:
+    steps = tuple(_steps(given))
+    identity = tuple(
+        f"{step.name}={step.value}" if step.processor is None else fingerprint(step.processor)
+        for step in steps
+    )
+    return Sampler(steps, identity)
+
+
+def parse_samplers(given: Any) -> list[Sampler]:
+    """One sampler, or a list of them."""
+    several = isinstance(given, list | tuple) and not _is_chain(given)
+    return [parse_sampler(one) for one in (given if several else [given])]
