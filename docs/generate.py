@@ -20,6 +20,10 @@ model's output head that has a finite logit. Logs are natural. Values are stored
 first word that it touches. Whitespace goes with the next word, or at the end with the last.""",
     "pairs": """One row per model, oracle and position. Both distributions are renormalised over
 the tokenizer's ids, since heads are padded to different widths.""",
+    "spectra": """One row per run, document and position: the distribution without its tokens'
+names. See [distributions](distributions.md#spectra).""",
+    "vocabulary": "One row per run and token in its `top_ids`.",
+    "steps": "One row per generated token. See [generating](generating.md).",
 }
 _VIEWS = """# Views
 

@@ -1,47 +1,34 @@
 """Asking a warehouse. The Python API and the CLI are both skins over this."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 
 from tailwh.warehouse.errors import Notify, TailwhError, first_line, unknown
-from tailwh.warehouse.sql import analyses, catalog
+from tailwh.warehouse.sql import analyses, catalog, notices
 from tailwh.warehouse.sql.analyses import Analysis
+from tailwh.warehouse.sql.notices import remarks
+from tailwh.warehouse.sql.reach import Reach, only_reads, reach
 from tailwh.warehouse.sql.session import Library, Session, Statement
-from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
 from tailwh.warehouse.storage.location import open_store
 from tailwh.warehouse.storage.outputs import Inventory
+
+__all__ = ["Service", "remarks"]
 
 Result = TypeVar("Result")
 Fetch = Callable[[Statement], Result]
 
 DEFAULT_WAREHOUSE = "tailwh-warehouse"
 _FILE_ANALYSIS = "your_query"
+_ATTEMPTS = 3
 
 
 def _sql_error(error: duckdb.Error) -> TailwhError:
     cause = str(error).split("\n\nLINE")[0].removeprefix("Invalid Input Error: ")
     return TailwhError("\n".join([line for line in cause.splitlines() if line.strip()][:2]))
-
-
-def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
-    """What an analysis's result says about itself, to be said aloud."""
-    said: dict[str, None] = {}
-    in_blocks = False
-    for row in rows if {"warning", "in_blocks"} & set(columns) else ():
-        record = dict(zip(columns, row, strict=True))
-        in_blocks |= record.get("in_blocks") is True
-        if record.get("warning"):
-            said[f"Warning: {record['warning']}"] = None
-    if in_blocks:
-        said[
-            f"Where there are under {FEWEST_DOCUMENTS} documents (column in_blocks), intervals "
-            "rest on blocks of tokens and describe those documents only."
-        ] = None
-    return list(said)
 
 
 class Service:
@@ -50,10 +37,11 @@ class Service:
         self.store = open_store(os.fspath(location))
         self.notify = notify
 
-    def refresh_catalog(self, inventory: Inventory | None = None) -> bool:
-        if stale := catalog.refresh(inventory or Inventory(self.store)):
-            self.notify(stale)
-        return not stale
+    def refresh_catalog(
+        self, inventory: Inventory | None = None, *, thorough: bool = False
+    ) -> bool:
+        """Whether it is current now."""
+        return catalog.refresh(inventory or Inventory(self.store), self.notify, thorough=thorough)
 
     def session(self, runs: list[str] | None = None, *, allow_empty: bool = False) -> Session:
         inventory = Inventory(self.store)
@@ -62,12 +50,15 @@ class Service:
         if not allow_empty:
             inventory.require_runs(runs or ())
         # A refresh looks at every run, which a query on one should not have to.
-        if not runs or catalog.has_moved(self.store):
+        if not runs or catalog.was_moved_or_changed(self.store):
             self.refresh_catalog(inventory)
-        session = Session(inventory, runs)
-        for warning in session.warnings():
-            self.notify(warning)
-        return session
+        return Session(inventory, runs)
+
+    def say(self, session: Session, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in session.said:
+                session.said.add(warning)
+                self.notify(warning)
 
     def analysis(self, name: str, library: Library | None = None) -> Analysis:
         if name.lower().endswith(".sql"):
@@ -82,27 +73,41 @@ class Service:
             return library.analyses[name]
         raise TailwhError(library.broken.get(name) or unknown("query", name, library.analyses))
 
+    def _run(self, session: Session, sql: str, reached: Reach, fetch: Fetch[Result]) -> Result:
+        """If compaction replaces a part meanwhile, it starts again unless it has had an effect."""
+        for _ in range(_ATTEMPTS):
+            self.say(session, session.warnings(reached.views))
+            self.say(
+                session, notices.about_gaps(session.inventory, session.runs, sql, reached.words)
+            )
+            statement = None
+            try:
+                with session.connect(reached) as connection:
+                    statement = Statement(connection, sql)
+                    return fetch(statement)
+            except (duckdb.Error, OSError) as error:
+                later = session.after_changes(reached.views) if ".parquet" in str(error) else None
+                if later is None:
+                    raise
+                if statement and (statement.has_written or not only_reads(sql)):
+                    break
+                later.inventory.require_runs([run.run for run in session.runs])
+                session = later
+        raise TailwhError(
+            "Another command replaced or removed parts while this one read them, so it stopped "
+            "early.\nAnything that it wrote is incomplete. Run it again."
+        )
+
     def execute(
         self, session: Session, sql: str, fetch: Fetch[Result], analysis: Analysis | None = None
     ) -> Result:
-        def attempt(session: Session) -> Result:
-            with session.connect(Library(session.inventory), sql, analysis) as connection:
-                return fetch(Statement(connection, sql))
-
         try:
-            try:
-                return attempt(session)
-            except (duckdb.IOException, FileNotFoundError):
-                # Compaction may have replaced a part since the session looked.
-                later = Session(Inventory(self.store), [run.run for run in session.runs])
-                if later.parts == session.parts:
-                    raise
-                for warning in later.warnings():
-                    self.notify(warning)
-                return attempt(later)
-        except duckdb.Error as error:
-            if self.store.root in str(error) and ".parquet" in str(error):
+            return self._run(session, sql, reach(sql, session.library, analysis), fetch)
+        except (duckdb.Error, OSError) as error:
+            if self.store.url("parts") in str(error) and ".parquet" in str(error):
                 raise TailwhError(f"{first_line(error)}\nRun: tailwh verify") from None
+            if isinstance(error, OSError):
+                raise
             raise _sql_error(error) from None
         except RuntimeError as error:
             if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
@@ -110,8 +115,15 @@ class Service:
             raise
 
     def query(
-        self, name: str, runs: list[str] | None, parameters: Mapping[str, Any], fetch: Fetch[Result]
+        self,
+        name: str,
+        runs: list[str] | None,
+        parameters: Mapping[str, Any],
+        fetch: Fetch[Result],
+        *,
+        with_records: bool = False,
     ) -> Result:
+        """`with_records` puts each document's original record before its row."""
         analysis = self.analysis(name)
         call = analysis.call(runs, parameters)
         session = self.session(runs)
@@ -120,9 +132,23 @@ class Service:
                 f"{name} needs a run with an oracle.\n"
                 "Make one with: tailwh ingest --model M --oracle BETTER"
             )
+        if with_records:
+            call = f"""
+                WITH _scores AS MATERIALIZED (SELECT *, row_number() OVER () AS _place {call})
+                SELECT _records.record, COLUMNS(lambda c: c NOT IN ('record', 'meta', '_place'))
+                FROM _scores LEFT JOIN records() _records USING (run, doc) ORDER BY _place"""
         return self.execute(session, call, fetch, analysis)
 
     def sql(self, text: str, fetch: Fetch[Result]) -> Result:
         if not text.strip():
             raise TailwhError('There is no SQL to run. Try: tailwh sql "FROM tokens LIMIT 5"')
         return self.execute(self.session(), text, fetch)
+
+    def runs(self, fetch: Fetch[Result]) -> Result:
+        session = self.session(allow_empty=True)
+        self.say(session, session.warnings())
+        if not session.runs and not session.inventory.unreadable:
+            self.notify(
+                f"No runs in {self.store.root}. Make one: tailwh ingest --model gpt-neo-125m"
+            )
+        return self.execute(session, "FROM runs ORDER BY run", fetch)

@@ -46,7 +46,7 @@ def verify(service: Service) -> tuple[list[str], int]:
         problems.append(f"{folder} has no manifest{advice}")
     for output in inventory.outputs:
         problems += [f"{output.label}: {problem}" for problem in upkeep.verify(output.ledger)]
-    service.session(allow_empty=True)
+    service.refresh_catalog(thorough=True)
     return problems, sum(len(output.ledger.commits) for output in inventory.outputs)
 
 

@@ -18,7 +18,15 @@ STAGES = {
     "generate": {"kernels", "model"},
 }
 SHARED = {"stages", "options", "hashing", "allocator"}
-LAYERS = ["queries", "warehouse", "warehouse.storage", "warehouse.commands", "warehouse.sql", "ingest", ""]
+LAYERS = [
+    "queries",
+    "warehouse",
+    "warehouse.storage",
+    "warehouse.commands",
+    "warehouse.sql",
+    "ingest",
+    "",
+]
 
 
 def sources():

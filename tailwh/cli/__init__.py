@@ -1,5 +1,6 @@
 """The command line."""
 
-from tailwh.cli.commands import app, main
+from tailwh.cli.commands import app
+from tailwh.cli.running import main
 
 __all__ = ["app", "main"]

@@ -14,11 +14,21 @@ WarehousePath = Annotated[
     ),
 ]
 Format = Annotated[
-    str | None, Option("--format", metavar="FORMAT", help="table (default), csv, json or markdown.")
+    str | None,
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help="Rounded: table (default), latex, short-markdown. Full: csv, json, jsonl, markdown.",
+    ),
 ]
 OutputFile = Annotated[
     Path | None,
-    Option("--output", "-o", metavar="FILE", help="Write a .csv, .json, .md, .txt or .parquet."),
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write a .csv, .json, .jsonl, .md, .tex, .txt or .parquet.",
+    ),
 ]
 Exact = Annotated[
     bool, Option("--exact", help="In CSV, leave cells that spreadsheets would run as formulas.")

@@ -11,18 +11,18 @@ from urllib.parse import urlsplit
 import duckdb
 
 from tailwh.output.terminal import notice
-from tailwh.warehouse.sql import views
-from tailwh.warehouse.sql.catalog import ensure_database
-from tailwh.warehouse.sql.session import Library, Session
+from tailwh.warehouse.errors import first_line
+from tailwh.warehouse.sql import database, views
+from tailwh.warehouse.sql.session import Session
 
 _SCRATCH = "scratch.duckdb"
 _AUTOLOAD = "SET autoload_known_extensions = true;"  # for httpfs; some builds have it off
 
 
 def start_up_sql(session: Session) -> str:
-    library = Library(session.inventory)
+    library = session.library
     definitions = [
-        *views.definitions([]),
+        *views.definitions(session.outputs, empty=True),
         *library.checked_definitions(),
         *views.definitions(session.outputs),
     ]
@@ -60,19 +60,23 @@ def _scratch_database(folder: Path) -> str:
     """Tables that the user makes outlive the shell, unless another shell has the file."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        ensure_database(folder / _SCRATCH)
-        duckdb.connect(folder / _SCRATCH).close()
-    except (OSError, duckdb.Error):
-        notice(f"{folder / _SCRATCH} is in use or read-only: tables made here end with this shell.")
+        database.ensure(folder / _SCRATCH)
+        database.connect(folder / _SCRATCH).close()
+    except (OSError, duckdb.Error) as error:
+        cause = "another shell has it" if database.is_in_use(error) else first_line(error)
+        notice(f"Cannot use {folder / _SCRATCH} ({cause}): tables made here end with this shell.")
         return ":memory:"
     return str(folder / _SCRATCH)
 
 
 def run_shell(session: Session, arguments: list[str]) -> int:
     store = session.inventory.store
-    database = _scratch_database(store.local_folder)
+    for warning in session.warnings():
+        notice(warning)
+    scratch = _scratch_database(store.local_folder)
     if sys.stdin.isatty() and not arguments:
-        notice("Views: runs, documents, tokens, words, pairs. Try: FROM summary();")
+        names = (name for name in views.selects(session.outputs, empty=True) if name[0] != "_")
+        notice(f"Views: {', '.join(names)}. Try: FROM summary();")
     access, secrets = _s3_access() if store.filesystem else ("", {})
     own_shell = os.environ.get("TAILWH_DUCKDB")
     program = [own_shell] if own_shell else [sys.executable, "-m", "duckdb_cli"]
@@ -84,6 +88,6 @@ def run_shell(session: Session, arguments: list[str]) -> int:
         command = [*program, "-cmd", f".read '{script.as_posix()}'"]
         previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's
         try:
-            return subprocess.call([*command, database, *arguments], env=os.environ | secrets)
+            return subprocess.call([*command, scratch, *arguments], env=os.environ | secrets)
         finally:
             signal.signal(signal.SIGINT, previous)

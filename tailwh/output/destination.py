@@ -1,86 +1,139 @@
 """Where a command's result goes, and in what format."""
 
 import sys
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from tailwh.output import export, tables
-from tailwh.output.tables import Table
+from tailwh.output import export, markup
+from tailwh.output.short import short_form
+from tailwh.output.tables import CELL_CHARACTERS, Table, whole_text
 from tailwh.output.terminal import notice
 from tailwh.warehouse.errors import TailwhError, unknown
 from tailwh.warehouse.sql.session import Statement
 
+ROUNDED = ("table", "short-markdown", "latex")
+_FORMATS = ("csv", "json", "jsonl", "markdown", *ROUNDED)
+_EXTENSIONS = {
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".parquet": "parquet",
+    ".tex": "latex",
+    ".txt": "table",
+}
 _TABLE_ROWS = 1000
-_FORMATS = ("table", "csv", "json", "markdown")
+_BATCH_ROWS = 4096
+
+
+def _format(given: str | None, path: Path | None) -> str:
+    if given not in (None, *_FORMATS):
+        raise unknown("format", str(given), _FORMATS)
+    if path is None:
+        return given or "table"
+    implied = _EXTENSIONS.get(path.suffix.lower())
+    if given is None and implied is None:
+        raise TailwhError(f"Cannot tell the format of {path}. End it in {', '.join(_EXTENSIONS)}.")
+    if given and implied not in (None, "table", "jsonl", "latex", given.removeprefix("short-")):
+        raise TailwhError(f"--format {given} contradicts {path}. Leave it out.")
+    return given or str(implied)
 
 
 @dataclass
 class Destination:
     format: str | None
-    path: Path | None
-    exact: bool
-    reading_columns: str | None = None  # those to show in a table, as a header lists them
+    path: Path | None = None
+    exact: bool = False
+    reading_columns: str | None = None  # those of a rounded table, as a header lists them
+    labels: Mapping[str, str] = field(default_factory=dict)  # for the runs in a rounded table
 
     def __post_init__(self) -> None:
-        if self.format not in (None, *_FORMATS):
-            raise unknown("format", str(self.format), _FORMATS)
-        if self.path and not self.format:
-            self.format = export.format_of(self.path)
-        elif self.path and export.EXTENSIONS.get(self.path.suffix.lower()) not in (
-            None,
-            "table",
-            self.format,
-        ):
-            raise TailwhError(f"--format {self.format} contradicts {self.path}. Leave it out.")
+        self.format = _format(self.format, self.path)
+        if self.path:
+            export.require_writable(self.path)
 
     def stream(self, statement: Statement) -> None:
         """For results of any size."""
-        if self.format == "parquet":
-            self._write_parquet(statement.relation().to_arrow_reader())
-        else:
-            cursor = statement.cursor()
-            self._write_rows([column[0] for column in cursor.description], export.stream(cursor))
+        self.write(statement, keep=False)
 
-    def write(self, statement: Statement) -> Table:
-        """For a small result that the caller needs too."""
+    def write(self, statement: Statement, *, keep: bool = True) -> Table:
+        """For a result that the caller needs too."""
         if self.format == "parquet":
-            arrow = statement.relation().to_arrow_table()
-            self._write_parquet(arrow.to_reader())
-            return Table(arrow.column_names, [tuple(row.values()) for row in arrow.to_pylist()])
-        table = Table.fetch(statement)
-        self._write_rows(table.columns, table.rows)
+            return self._write_parquet(statement, keep=keep)
+        cursor = statement.cursor()
+        table = Table([column[0] for column in cursor.description], [])
+        json_columns = [column[0] for column in cursor.description if str(column[1]) == "JSON"]
+
+        def batches() -> Iterator[list[tuple[Any, ...]]]:
+            while batch := cursor.fetchmany(_BATCH_ROWS):
+                table.rows += batch if keep else ()
+                yield batch
+
+        # Most queries fail before their first rows if at all, and then nothing has been written.
+        rest = batches()
+        rows = chain(next(rest, []), chain.from_iterable(rest))
+        if self.path is None:
+            statement.has_written = True
+            self.write_text(table.columns, rows, sys.stdout, json_columns)
+            sys.stdout.flush()
+        else:
+            statement.has_written = export.is_device(self.path)
+            with (
+                export.replacing(self.path) as temporary,
+                temporary.open("w", encoding="utf-8", newline="") as file,
+            ):
+                self.write_text(table.columns, rows, file, json_columns)
+        if keep:
+            table.rows += cursor.fetchall()  # those beyond a table's last row
         return table
 
-    def _write_parquet(self, batches: Any) -> None:
+    def _write_parquet(self, statement: Statement, *, keep: bool) -> Table:
         assert self.path  # only a file's extension chooses Parquet
+        statement.has_written = export.is_device(self.path)
+        batches, rows = statement.relation().to_arrow_reader(), []
+        if keep:
+            arrow = batches.read_all()
+            batches, rows = arrow.to_reader(), [tuple(row.values()) for row in arrow.to_pylist()]
         with export.replacing(self.path) as temporary:
             export.write_parquet(batches, temporary)
+        return Table(batches.schema.names, rows)
 
-    def _write_rows(self, columns: list[str], rows: export.Rows) -> None:
-        if self.path is None:
-            self._write_text(columns, rows, sys.stdout)
-            return
-        with (
-            export.replacing(self.path) as temporary,
-            temporary.open("w", encoding="utf-8", newline="") as file,
-        ):
-            self._write_text(columns, rows, file)
-
-    def _write_text(self, columns: list[str], rows: export.Rows, file: IO[str]) -> None:
+    def write_text(
+        self,
+        columns: list[str],
+        rows: export.Rows,
+        file: IO[str],
+        json_columns: Collection[str] = (),
+    ) -> None:
         if self.format == "csv":
             export.write_csv(columns, rows, file, exact=self.exact)
         elif self.format == "json":
             export.write_json(columns, rows, file)
+        elif self.format == "jsonl":
+            export.write_json_lines(columns, rows, file, json_columns)
         elif self.format == "markdown":
-            export.write_markdown(columns, rows, file)
+            file.writelines(markup.markdown(columns, rows))
+        elif self.format == "table":
+            self._write_table(columns, rows, file)
         else:
-            first = list(islice(rows, _TABLE_ROWS + 1))
-            table = Table(columns, first[:_TABLE_ROWS]).for_reading(self.reading_columns)
-            lines = tables.render(table, by_run=bool(self.reading_columns))
-            print(*lines, sep="\n", file=file, flush=True)
-            if len(first) > _TABLE_ROWS:
-                notice(f"Only the first {_TABLE_ROWS:,} rows are shown. --format csv gives all.")
-            elif first and len(table.columns) < len(columns):
-                notice(f"--format csv or json gives all {len(columns)} columns, unrounded.")
+            table = Table(columns, list(rows)).relabelled(self.labels)
+            write = markup.latex if self.format == "latex" else markup.short_markdown
+            file.writelines(write(short_form(table, self.reading_columns)))
+
+    def _write_table(self, columns: list[str], rows: export.Rows, file: IO[str]) -> None:
+        from tailwh.output import screen
+
+        first = list(islice(rows, _TABLE_ROWS + 1))
+        table = Table(columns, first[:_TABLE_ROWS]).for_reading(self.reading_columns)
+        lines = screen.render(table.relabelled(self.labels), by_run=bool(self.reading_columns))
+        print(*lines, sep="\n", file=file, flush=True)
+        if len(first) > _TABLE_ROWS:
+            notice(f"Only the first {_TABLE_ROWS:,} rows are shown. --format csv gives all.")
+        if any(len(whole_text(value)) > CELL_CHARACTERS for row in table.rows for value in row):
+            notice(
+                f"Cells are cut at {CELL_CHARACTERS} characters. --format json gives them whole."
+            )

@@ -1,60 +1,60 @@
 """Results for other programs, at full precision, streamed."""
 
 import csv
+import errno
 import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
-from tailwh.output.terminal import inert, notice
+from tailwh.output.terminal import cause_of, inert, notice
 from tailwh.warehouse.errors import TailwhError
 
-EXTENSIONS = {
-    ".csv": "csv",
-    ".json": "json",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".parquet": "parquet",
-    ".txt": "table",
-}
+RECORD = "record"
 Rows = Iterable[tuple[Any, ...]]
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-def format_of(path: Path) -> str:
-    if path.suffix.lower() not in EXTENSIONS:
-        raise TailwhError(f"Cannot tell the format of {path}. End it in {', '.join(EXTENSIONS)}.")
-    return EXTENSIONS[path.suffix.lower()]
+def require_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise TailwhError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    if path.is_dir():
+        raise TailwhError(f"Cannot write {path}: it is a folder.")
+
+
+def is_device(path: Path) -> bool:
+    """Such as /dev/stdout or a named pipe: what was written there cannot be taken back."""
+    return path.exists() and not path.is_file()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary file that becomes `path` on success, so that a failure spoils no old result."""
-    if not path.parent.is_dir():
-        raise TailwhError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if path.exists() and not path.is_file():  # such as /dev/stdout
+    require_writable(path)
+    if is_device(path):
         yield path
         return
     path = path.resolve()
-    temporary = path.with_name(f".{path.stem}.part{path.suffix}")
+    temporary = path.with_name(f".tailwh-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield temporary
         temporary.replace(path)
         notice(f"Wrote {path}")
+    except OSError as error:
+        if error.errno not in _CANNOT_WRITE:
+            raise
+        raise TailwhError(f"Cannot write {path}: {cause_of(error)}.") from None
     finally:
-        temporary.unlink(missing_ok=True)
-
-
-def stream(cursor: Any) -> Iterator[tuple[Any, ...]]:
-    while rows := cursor.fetchmany(4096):
-        yield from rows
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_parquet(batches: Any, path: Path) -> None:
@@ -77,19 +77,48 @@ def _json(value: Any) -> str:
     return json.dumps(value, default=str)
 
 
-def _plain(value: Any) -> str:
+def plain(value: Any) -> str:
     if isinstance(value, bool | list | dict):
         return _json(value)
     return "" if value is None else str(value)
 
 
-def write_json(columns: list[str], rows: Rows, file: IO[str]) -> None:
+def _require_distinct(columns: list[str]) -> None:
     if len(set(columns)) < len(columns):
         raise TailwhError("Two columns have the same name, which JSON cannot hold. Rename one.")
+
+
+def write_json(columns: list[str], rows: Rows, file: IO[str]) -> None:
+    _require_distinct(columns)
     file.write("[")
     for number, row in enumerate(rows):
         file.write((",\n " if number else "") + _json(dict(zip(columns, row, strict=True))))
     file.write("]\n")
+
+
+def write_json_lines(
+    columns: list[str], rows: Rows, file: IO[str], json_columns: Collection[str] = ()
+) -> None:
+    """JSON columns are nested as they are, except that the fields of `record` open the line."""
+    _require_distinct(columns)
+    renamed = {}
+    for row in rows:
+        values = dict(zip(columns, row, strict=True))
+        for name in json_columns:
+            values[name] = json.loads(values[name] or "null", parse_float=Decimal)
+        spread = RECORD in json_columns and isinstance(values[RECORD], dict)
+        line = values.pop(RECORD) if spread else {}
+        for name, value in values.items():
+            key = name
+            while key in line:
+                key = renamed[name] = f"tailwh_{key}"
+            line[key] = value
+        file.write(_json(line) + "\n")
+    if renamed:
+        notice(
+            f"Where a record has its own {', '.join(renamed)}, that is kept, and the result's is "
+            f"written as {', '.join(renamed.values())}."
+        )
 
 
 def write_csv(columns: list[str], rows: Rows, file: IO[str], *, exact: bool) -> None:
@@ -98,7 +127,7 @@ def write_csv(columns: list[str], rows: Rows, file: IO[str], *, exact: bool) -> 
     def cell(value: Any) -> str:
         nonlocal guarded
         if exact or not isinstance(value, str):
-            return _plain(value)
+            return plain(value)
         if _FORMULA.match(value):
             guarded, value = guarded + 1, "'" + value
         return inert(value) if on_terminal else str(value)
@@ -111,13 +140,3 @@ def write_csv(columns: list[str], rows: Rows, file: IO[str], *, exact: bool) -> 
             f"Put ' before {guarded:,} cell{'s' * (guarded > 1)} that a spreadsheet would run as "
             "a formula. --exact leaves them as they are."
         )
-
-
-def write_markdown(columns: list[str], rows: Rows, file: IO[str]) -> None:
-    def line(values: Iterable[Any]) -> str:
-        cells = (_MARKDOWN.sub(r"\\\g<0>", inert(_plain(value))) for value in values)
-        spaced = (re.sub("^ +| +$", lambda match: "␣" * len(match[0]), cell) for cell in cells)
-        return f"| {' | '.join(spaced)} |\n"
-
-    file.write(line(columns) + "|" + "---|" * len(columns) + "\n")
-    file.writelines(map(line, rows))

@@ -1,7 +1,11 @@
 """Text on a terminal stays text: nothing from a corpus or a name can act as a control code."""
 
+import errno
+import os
 import re
 import sys
+
+WIDTH = 100
 
 # C0 and C1 controls, line separators, and the marks that reorder text.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
@@ -18,3 +22,10 @@ def visible(text: str) -> str:
 
 def notice(message: str) -> None:
     print("\n".join(map(inert, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def cause_of(error: OSError) -> str:
+    """In words, without the number."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"the disk is full ({os.strerror(error.errno)})"
+    return error.strerror or str(error)

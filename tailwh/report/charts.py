@@ -13,7 +13,8 @@ from tailwh.warehouse.sql.analyses import Analysis
 
 Row = dict[str, Any]
 _CHOICES = {
-    "x_scale": ("linear", "log", "even"),
+    "x_scale": ("linear", "log", "even", "auto"),
+    "share": ("curves", "all", "none"),
     "y_scale": ("linear", "log"),
     "style": ("lines", "scatter", "bounds"),
 }
@@ -21,7 +22,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Panel:
-    """One Chart line. The first six settings are columns, or SQL expressions over them."""
+    """One Chart line. The first eight settings are columns, or SQL expressions over them."""
 
     y: str
     x: str = ""  # without it, one dot per run
@@ -29,6 +30,10 @@ class Panel:
     null: str = ""  # the y that means no effect
     per: str = ""  # divides the estimate, its interval and its control
     facet: str = ""  # each of its values gets a copy of the panel
+    series: str = ""  # each of its values gets a curve or a dot, in place of each run
+    tag: str = ""  # text beside each point
+    baseline: str = ""  # the series to draw in grey, behind the others
+    share: str = "curves"  # whether the panel's copies have the same axes
     y_label: str = ""
     x_label: str = ""
     control_label: str = "sampled control"
@@ -83,12 +88,13 @@ def _interval(y: str, columns: list[str]) -> dict[str, str]:
 
 def points(panel: Panel, table: Table) -> list[Row]:
     """For each row of the result, the value of each setting, and the interval's low and high."""
-    wanted = {key: getattr(panel, key) for key in ("y", "x", "control", "null", "per", "facet")}
+    settings = ("y", "x", "control", "null", "per", "facet", "series", "tag")
+    wanted = {key: getattr(panel, key) for key in settings}
     wanted |= _interval(panel.y, table.columns)
     found = [{"row": row} for row in table.records()]
     for key, expression in wanted.items():
         values = _evaluate(expression, table) if expression else []
-        if key not in ("x", "facet") and not is_numeric(values):
+        if key not in ("x", "facet", "series", "tag") and not is_numeric(values):
             raise TailwhError(f"{key} must be a number, and {expression} is not.")
         for point, value in zip(found, values, strict=False):
             point[key] = value

@@ -245,7 +245,7 @@ def test_an_excerpt_drops_split_characters(wh, folder):
 def test_a_picture_keeps_subsets_apart(runs, titles, labelled):
     frame, service = labelled.query("hill_numbers", runs=runs, by="genre"), labelled._service
     table = Table(frame.columns, frame.rows())
-    figure = plots._figure(service.analysis("hill_numbers"), table, Inventory(service.store))
+    figure = plots.figure(service.analysis("hill_numbers"), table, Inventory(service.store))
     assert {axes.get_title() for axes in figure.axes} == titles
     drawn = [list(line.get_ydata()) for axes in figure.axes for line in axes.lines]
     for _, rows in frame.group_by("run", "subset"):

@@ -32,7 +32,8 @@ def test_the_three_uses_on_a_real_model(folder):
     assert sum(row["tokens"] for row in rows) == 1500
     shell = run(*DUCKDB, "-json", folder / "tailwh.duckdb", "FROM binned_gold_vs_expected()")
     assert [r["gap"] for r in json.loads(shell.stdout)] == pytest.approx([r["gap"] for r in rows])
-    assert sum(path.stat().st_size for path in folder.rglob("*.parquet")) < 110 * 1500
+    for table, most in (("tokens", 110), ("spectra", 300)):
+        assert sum(p.stat().st_size for p in folder.rglob(f"*.{table}.parquet")) < most * 1500
 
     import tiny
     import transformers

@@ -54,7 +54,7 @@ def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
     colours = []
     for runs in (["b"], ["a", "b"]):
         frame = wh.query("binned_gold_vs_expected", runs=runs).drop_nulls("se")
-        figure = plots._figure(
+        figure = plots.figure(
             analyses.built_in()["binned_gold_vs_expected"],
             Table(frame.columns, frame.rows()),
             Inventory(wh._service.store),
@@ -146,7 +146,7 @@ def own(folder):
 def test_a_users_chart_draws_its_expression_and_finds_its_interval(own, wh):
     frame, service = wh.query("mine"), wh._service
     table = Table(frame.columns, frame.rows())
-    (axes,) = plots._figure(service.analysis("mine"), table, Inventory(service.store)).axes
+    (axes,) = plots.figure(service.analysis("mine"), table, Inventory(service.store)).axes
     bars = [(bar[0, 0], *bar[:, 1]) for bar in axes.collections[0].get_segments()]
     assert bars == frame.select(frame["band"] * 2, "ci_low", "ci_high").rows()
 

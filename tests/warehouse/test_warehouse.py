@@ -100,7 +100,7 @@ def test_shards_fill_one_run_in_any_order(fill, wh, undisturbed, cli):
     work += fill(shard=(0, 3))
     assert set(wh.sql("SELECT status FROM runs")["status"]) == {"partial"}
     work += fill(shard=(1, 3))
-    assert len(work) == 3 * len(set(work))  # two runs and their pairs, each range once
+    assert len(work) == 7 * len(set(work))  # two runs of three outputs, and their pairs
     assert_same_rows(wh, undisturbed)
 
 
@@ -200,7 +200,7 @@ def test_selecting_a_run_reads_none_of_the_others(fill, folder):
 def test_compaction_changes_no_row(fill, wh, folder, cli, undisturbed):
     fill()
     assert len(parts(folder)) > 3
-    assert "3 now" in cli("compact").out
+    assert "7 now" in cli("compact").out
     assert len(parts(folder)) == 1
     assert_same_rows(wh, undisturbed)
     assert in_shell(folder, "SELECT count(*) AS n FROM pairs") == [
@@ -228,7 +228,7 @@ def test_removing_a_run_removes_its_pairs(fill, wh, folder, cli):
         0,
         50,
     )
-    assert len(list((folder / "parts").iterdir())) == 1
+    assert len(list((folder / "parts").iterdir())) == 3  # tokens, spectra and boundaries
     cli("rm", "small-mixed")
     assert in_shell(folder, "SELECT count(*) AS n FROM summary()") == [{"n": 0}]
 

@@ -13,13 +13,11 @@ from tailwh import queries
 from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.sql import parsing
+from tailwh.warehouse.sql.parameters import SLICING as SLICING
+from tailwh.warehouse.sql.parameters import typed
 from tailwh.warehouse.sql.views import identifier, literal
 
 OWN_GROUP = "your own"
-SLICING = {
-    "by": "Split by a metadata field, or by token_class, predicted_class or turn.",
-    "cluster": "A metadata field, such as an author, whose values are the clusters.",
-}
 
 
 @dataclass(frozen=True)
@@ -49,31 +47,13 @@ class Analysis:
                 )
             if name not in self.options:
                 raise unknown(f"parameter of {self.name}", name, self.options)
-        arguments = {name: self._typed(name, value) for name, value in values.items()}
+        arguments = {
+            name: typed(name, value, self.parameters[name]) for name, value in values.items()
+        }
         if runs and "runs" in self.parameters:
             arguments["runs"] = runs
         given = ", ".join(f"{identifier(name)} := {literal(v)}" for name, v in arguments.items())
         return f"FROM {identifier(self.name)}({given})"
-
-    def _typed(self, name: str, value: Any) -> Any:
-        """A command line gives only text; the default shows what it should be."""
-        default = (self.parameters[name] or "NULL").lower()
-        if not isinstance(value, str):
-            return value.item() if hasattr(value, "item") else value
-        if default.startswith("'") or (name in SLICING and default == "null"):
-            return value
-        if value.lower() in ("true", "false") and default in ("true", "false", "null"):
-            return value.lower() == "true"
-        if default in ("true", "false"):
-            raise TailwhError(f"{name} must be true or false, not {value!r}.")
-        for number in (int, float):
-            try:
-                return number(value)
-            except ValueError:
-                continue
-        if re.fullmatch(r"[-+.\de]+", default):
-            raise TailwhError(f"{name} must be a number, not {value!r}.")
-        return value
 
 
 def _analysis(

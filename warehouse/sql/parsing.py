@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import duckdb
 
-_FIELD = re.compile(r"(Question|Grain|Reading|Needs|Table|Chart|Section|Parameter \w+):\s*(.*)")
+_FIELD = re.compile(
+    r"(Question|Grain|Reading|Note|Needs|Table|Chart|Section|Parameter \w+):\s*(.*)"
+)
 
 
 class Macro(NamedTuple):

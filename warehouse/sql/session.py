@@ -2,84 +2,26 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
-from typing import NamedTuple
 
 import duckdb
 
-from tailwh.warehouse.errors import TailwhError, first_line
-from tailwh.warehouse.sql import analyses, views
-from tailwh.warehouse.sql.analyses import Analysis
+from tailwh.warehouse.sql import notices, views
+from tailwh.warehouse.sql.library import Library, create
+from tailwh.warehouse.sql.reach import Reach
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
-
-class Library:
-    """The built-in analyses and the warehouse's own. A broken file hurts only itself."""
-
-    def __init__(self, inventory: Inventory) -> None:
-        self.analyses = dict(analyses.built_in())
-        self.broken: dict[str, str] = {}
-        self.own: set[str] = set()
-        store = inventory.store
-        paths = map(PurePosixPath, sorted(store.listing("queries")))
-        keys = [str(p) for p in paths if p.suffix.lower() == ".sql" and not p.name.startswith(".")]
-        for key, data in store.read_many(keys).items():
-            stem = PurePosixPath(key).stem
-            try:
-                analysis = analyses.parse_user_file(stem, data)
-                if analysis.name.startswith("_") or analysis.name.lower() in self._taken:
-                    raise TailwhError(f"the name {analysis.name} is taken; choose another")
-            except TailwhError as error:
-                self.broken[stem] = f"{store.url(key)} is left out: {error}"
-                continue
-            self.analyses[analysis.name] = analysis
-            self.own.add(analysis.name)
-            self._taken.add(analysis.name.lower())
-
-    @cached_property
-    def _taken(self) -> set[str]:
-        functions = duckdb.connect().sql("SELECT function_name FROM duckdb_functions()").fetchall()
-        return {name for (name,) in functions} | {*analyses.built_in(), *analyses.helpers()}
-
-    @property
-    def macros(self) -> dict[str, list[str]]:
-        return analyses.helpers() | {name: a.definitions for name, a in self.analyses.items()}
-
-    def _working(self, names: Iterable[str]) -> Iterator[str]:
-        """The macros that bind. The others are noted as broken."""
-        macros, connection = self.macros, duckdb.connect()
-        create(connection, views.definitions([]))
-        for name in names:
-            try:
-                create(connection, macros[name])
-            except duckdb.Error as error:
-                if name not in self.own:
-                    raise
-                self.broken[name] = f"The analysis {name} is left out: {first_line(error)}"
-            else:
-                yield name
-
-    def checked_definitions(self) -> list[str]:
-        macros = self.macros
-        calls = [f"{views.identifier(name)}(" for name in macros]
-        names = analyses.in_dependency_order(macros, calls)
-        # Binding is slow, and only a user's file can fail it.
-        working = self._working(names) if self.own else names
-        return [sql for name in working for sql in macros[name]]
+__all__ = ["Library", "Session", "Statement", "create"]
 
 
-def create(connection: duckdb.DuckDBPyConnection, definitions: Iterable[str]) -> None:
-    for definition in definitions:
-        connection.execute(f"CREATE OR REPLACE {definition}")
-
-
-class Statement(NamedTuple):
+@dataclass
+class Statement:
     """SQL that has yet to run, since rows and Arrow are best fetched in different ways."""
 
     connection: duckdb.DuckDBPyConnection
     sql: str
+    has_written: bool = False  # whether some of its result has gone out for good
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(self.sql)
@@ -89,49 +31,47 @@ class Statement(NamedTuple):
         return self.connection.sql("SELECT true AS ok") if relation is None else relation
 
 
+def _parts(outputs: list[Output]) -> set[str]:
+    return {commit.stem for output in outputs for commit in output.ledger.live}
+
+
 class Session:
     def __init__(self, inventory: Inventory, selected: list[str] | None = None) -> None:
-        self.inventory = inventory
+        self.inventory, self.selected = inventory, selected
         self.outputs = [o for o in inventory.outputs if o.run in (selected or [o.run])]
         self.runs = [output for output in self.outputs if output.kind == "tokens"]
+        self.said: set[str] = set()  # so that several queries give each notice once
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.inventory)
 
     @property
     def parts(self) -> set[str]:
-        return {commit.stem for output in self.outputs for commit in output.ledger.live}
+        return _parts(self.outputs)
 
-    def warnings(self) -> Iterator[str]:
-        for key in self.inventory.unreadable:
-            yield f"{self.inventory.store.url(key)} is unreadable, so its run is left out."
-        for output in self.outputs:
-            if warning := shortfall(output):
-                yield warning
+    def warnings(self, wanted: set[str] | None = None) -> list[str]:
+        """About the outputs that the wanted views read, or about all."""
+        return notices.about(self.inventory, views.outputs_read(self.outputs, wanted))
 
-    def connect(
-        self, library: Library, sql: str, extra: Analysis | None = None
-    ) -> duckdb.DuckDBPyConnection:
-        """A connection with the views, and with the macros that `sql` calls."""
+    def after_changes(self, wanted: set[str] | None) -> "Session | None":
+        """A new session, if parts that the wanted views list have gone since this one looked."""
+        later = Session(Inventory(self.inventory.store), self.selected)
+        later.said = self.said
+        before, now = (_parts(views.outputs_read(s.outputs, wanted)) for s in (self, later))
+        return later if before - now else None
+
+    def connect(self, reach: Reach) -> duckdb.DuckDBPyConnection:
         spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
         connection = duckdb.connect(config={"temp_directory": spill})
         connection.execute("SET enable_progress_bar = false")
         if (filesystem := self.inventory.store.filesystem) is not None:
             connection.execute("SET autoload_known_extensions = false")
             connection.register_filesystem(filesystem)
-        macros = library.macros | ({extra.name: extra.definitions} if extra else {})
-        # Macros bind when they are made, which is quickest against empty views.
-        if needed := analyses.in_dependency_order(macros, [sql]):
-            create(connection, views.definitions([]))
-            create(connection, (definition for name in needed for definition in macros[name]))
-        create(connection, views.definitions(self.outputs))
+        # Macros bind when they are made, which is quickest against empty views. A derived view
+        # that only other runs have stays empty.
+        if reach.macros or self.selected:
+            create(connection, views.definitions(self.inventory.outputs, reach.views, empty=True))
+            create(connection, reach.macros)
+        create(connection, views.definitions(self.outputs, reach.views))
         return connection
-
-
-def shortfall(output: Output) -> str | None:
-    ledger = output.ledger
-    if ledger.losses:
-        return (
-            f"{output.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
-            "Run its ingest again to repair it."
-        )
-    if ledger.complete:
-        return None
-    return f"{output.label} is partial, with {ledger.rows:,} tokens so far. Its ingest resumes it."

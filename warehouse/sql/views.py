@@ -1,92 +1,72 @@
-"""The SQL of the views. They list committed files, so a reader never sees half a part."""
+"""The SQL of the views. Each is made only on demand, since it lists its outputs' ledgers."""
 
-import glob
-import json
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from tailwh.warehouse import columns
-from tailwh.warehouse.columns import Column
-from tailwh.warehouse.kinds import KINDS, STORED
+from tailwh.warehouse.declaring import DOC, POS, Column
+from tailwh.warehouse.kinds import KEPT, KINDS
+from tailwh.warehouse.spectra import DOC_STEP, POS_STEP
+from tailwh.warehouse.sql import scans
+from tailwh.warehouse.sql.quoting import identifier, literal, words
+from tailwh.warehouse.sql.scans import FEWEST_DOCUMENTS, Source
 from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.words import WORDS_QUERY
 
-FEWEST_DOCUMENTS = 20
+__all__ = ["FEWEST_DOCUMENTS", "identifier", "literal"]
 
 # docs/theory.md gives the reasons for these numbers.
 _MACROS = {
     "_document_cluster(doc)": "doc & 16383",
     "_block_cluster(doc, pos)": "(doc << 24) + (pos >> 9)",
+    "_lot(doc, pos)": f"(doc * {DOC_STEP}e0 + pos * {POS_STEP}e0) % 1",
     "_few_documents(documents)": f"documents < {FEWEST_DOCUMENTS}",
     "_stored_rows(first_row, all_rows, ranges)": """list_sum(list_transform(ranges,
         lambda r: greatest(0, least(r[2], first_row + all_rows) - greatest(r[1], first_row))
     ))::BIGINT""",
 }
-_CLUSTER = [Column("cluster", "BIGINT", ""), Column("in_blocks", "BOOLEAN", "")]
+_FOR_ANALYSES = [
+    Column("cluster", "BIGINT", ""),
+    Column("in_blocks", "BOOLEAN", ""),
+    Column("output_rows", "BIGINT", ""),  # a constant, so a filter on it skips whole runs
+]
 
 
-def literal(value: Any) -> str:
-    if value is None:
-        return "NULL"
-    if isinstance(value, bool | int):
-        return str(value)
-    if isinstance(value, float):
-        return f"'{value!r}'::DOUBLE"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(literal, value))}]"
-    text = json.dumps(value) if isinstance(value, dict) else str(value)
-    text = text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-    return "'" + text.replace("'", "''") + "'"
+def sources(outputs: list[Output]) -> dict[str, list[Source]]:
+    """The views that read parts. A stored table's is private, with its hidden columns too."""
+    found = {}
+    for kind, tables in KINDS.items():
+        for table, stored in tables.items() if kind != "states" else ():
+            public = columns.VIEWS.get(table) or [columns.RUN, *stored]
+            hidden = [column for column in stored if column.hidden and column not in public]
+            schema = [*public, *hidden, *_FOR_ANALYSES * (table == kind)]
+            found[f"_{table}"] = [
+                Source(table, stored, schema, [o for o in outputs if o.kind == kind])
+            ]
+    for output in (output for output in outputs if output.view):
+        own = [Column(name, type, "") for name, type in output.manifest["columns"].items()]
+        stored = [DOC, POS, *own]
+        alike = found.setdefault(str(output.view).lower(), [])
+        if not any(source.stored == stored for source in alike):
+            alike.append(Source("derived", stored, [columns.RUN, *stored], []))
+        next(source for source in alike if source.stored == stored).outputs.append(output)
+    return found
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+def composed() -> dict[str, str]:
+    """The views that read only those above."""
+    found = {}
+    for table in (table for tables in KINDS.values() for table in tables if table in columns.VIEWS):
+        names = ", ".join(identifier(column.name) for column in columns.VIEWS[table])
+        # Each part of a run repeats the tokens that it shares with others.
+        found[table] = f"SELECT {'DISTINCT ' * (table == 'vocabulary')}{names} FROM _{table}"
+    return found | {"words": WORDS_QUERY}
 
 
-def _view_type(column: Column) -> str:
-    # Widened, so that users' arithmetic adds no float32 rounding of its own.
-    return column.type.replace("FLOAT", "DOUBLE")
-
-
-def _union(name: str, schema: list[Column], branches: Iterable[str | None]) -> str:
-    empty = ", ".join(f"NULL::{_view_type(c)} AS {identifier(c.name)}" for c in schema)
-    selects = [f"SELECT {empty} WHERE false", *filter(None, branches)]
-    return f"VIEW {name} AS " + "\nUNION ALL ".join(selects)
-
-
-def _scan(output: Output, table: str, schema: list[Column], given: dict[str, str]) -> str | None:
-    files = [
-        glob.escape(output.store.url(commit.key(table)))
-        for commit in output.ledger.live
-        if table in commit.summary["files"]
-    ]
-    if not files:
-        return None
-    # A declared schema spares reading every footer, and shows NULL for a column that a part lacks.
-    declared = ", ".join(
-        f"'{c.name}': {{name: '{c.name}', type: '{_view_type(c)}', default_value: NULL}}"
-        for c in STORED[table]
-    )
-    selected = ", ".join(given.get(c.name) or c.derived or identifier(c.name) for c in schema)
-    source = f"read_parquet({literal(files)}, schema = MAP {{{declared}}})"
-    extra = f", (SELECT {given['ranges']} AS ranges)" if table == "documents" else ""
-    return f"SELECT {selected} FROM {source}{extra}"
-
-
-def _constants(output: Output) -> dict[str, str]:
-    in_blocks = output.ledger.total("scored_documents") < FEWEST_DOCUMENTS
-    named = ("run", "oracle_run", "model", "corpus", "support_floor")
-    return {
-        **{name: literal(output.manifest.get(name)) for name in named},
-        "cluster": "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)",
-        "in_blocks": literal(in_blocks),
-        "ranges": literal(output.ledger.covered),
-    }
-
-
-def _run_row(run: Output) -> str:
+def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
     ledger = run.ledger
     summaries = [commit.summary for commit in ledger.live]
-    values = {
+    return {
         **run.manifest,
         "labels": {},
         **ledger.notes,
@@ -96,38 +76,67 @@ def _run_row(run: Output) -> str:
         "max_tokens": ledger.limit,
         "device": ", ".join(sorted({device for r in summaries for device in r["devices"]})) or None,
         "batch_tokens": max((summary["batch_tokens"] for summary in summaries), default=None),
+        "keeps": [word for word, kind in KEPT.items() if (run.run, kind) in kinds],
     }
-    return "SELECT " + ", ".join(f"{literal(values.get(c.name))}::{c.type}" for c in columns.RUNS)
 
 
-def definitions(outputs: list[Output]) -> list[str]:
-    """What follows CREATE for each view and the macros that it needs, in order."""
-    made = [f"MACRO {signature} AS {body}" for signature, body in _MACROS.items()]
-    made.append(_union("runs", columns.RUNS, (_run_row(o) for o in outputs if o.kind == "tokens")))
-    for kind, tables in KINDS.items():
-        for table, stored in tables.items():
-            if kind == "states":
-                continue
-            public = columns.VIEWS.get(table) or [columns.RUN, *stored]
-            schema = [*public, *(c for c in stored if c.hidden), *_CLUSTER * (table == kind)]
-            scans = (_scan(o, table, schema, _constants(o)) for o in outputs if o.kind == kind)
-            names = ", ".join(identifier(column.name) for column in public)
-            made.append(_union(f"_{table}", schema, scans))
-            if table in columns.VIEWS:
-                made.append(f"VIEW {table} AS SELECT {names} FROM _{table}")
-    made.append(
-        """VIEW words AS
-        SELECT run, doc, word_pos,
-            any_value(word) AS word, min(byte_start) AS byte_start, max(byte_end) AS byte_end,
-            count(*) AS tokens, -sum(gold_logprob) AS surprisal
-        FROM _tokens GROUP BY run, doc, word_pos"""
+def _runs(outputs: list[Output]) -> str:
+    kinds = {(output.run, output.kind) for output in outputs}
+    runs = [_run_values(output, kinds) for output in outputs if output.kind == "tokens"]
+    # A list for each column binds far more quickly than a SELECT for each run.
+    return "SELECT " + ", ".join(
+        f"unnest({literal([run.get(c.name) for run in runs])}::{c.type}[]) AS {identifier(c.name)}"
+        for c in columns.RUNS
     )
-    return made
 
 
-def comments() -> list[str]:
+def _reached(wanted: Collection[str] | None, name: str) -> bool:
+    if wanted is None or name in wanted:
+        return True
+    users = (
+        view for view, sql in composed().items() if name.startswith("_") and name in words(sql)
+    )
+    return any(view in wanted for view in users)
+
+
+def macros() -> list[str]:
+    """What follows CREATE for each macro that the views need."""
+    return [f"MACRO {signature} AS {body}" for signature, body in _MACROS.items()]
+
+
+def selects(
+    outputs: list[Output], wanted: Collection[str] | None = None, *, empty: bool = False
+) -> dict[str, str]:
+    """Each view's query, in order. `wanted` has lower-case names, and `empty` leaves out rows."""
+    found = {"runs": _runs([] if empty else outputs)} if _reached(wanted, "runs") else {}
+    for name, parts in sources(outputs).items():
+        if _reached(wanted, name):
+            queries = (f"({scans.select(source, empty=empty)})" for source in parts)
+            found[name] = "\nUNION ALL BY NAME ".join(queries)
+    return found | {name: sql for name, sql in composed().items() if _reached(wanted, name)}
+
+
+def definitions(
+    outputs: list[Output], wanted: Collection[str] | None = None, *, empty: bool = False
+) -> list[str]:
+    """What follows CREATE for each view and the macros that it needs, in order."""
+    found = selects(outputs, wanted, empty=empty)
+    return [*macros(), *(f"VIEW {identifier(name)} AS {sql}" for name, sql in found.items())]
+
+
+def outputs_read(outputs: list[Output], wanted: Collection[str] | None) -> list[Output]:
+    """Those whose ledgers the wanted views list."""
+    if wanted is None:
+        return outputs
+    reached = (parts for name, parts in sources(outputs).items() if _reached(wanted, name))
+    keys = {output.key for parts in reached for source in parts for output in source.outputs}
+    return [o for o in outputs if o.key in keys or (o.kind == "tokens" and "runs" in wanted)]
+
+
+def comments(names: Collection[str] | None = None) -> list[str]:
     return [
         f"COMMENT ON COLUMN {view}.{identifier(column.name)} IS {literal(column.meaning)}"
         for view, schema in columns.VIEWS.items()
         for column in schema
+        if names is None or view in names
     ]

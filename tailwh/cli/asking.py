@@ -1,0 +1,114 @@
+"""`tailwh runs`, `queries`, `sql`, `shell` and `show`."""
+
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tailwh.cli.options import Exact, Format, OutputFile, WarehousePath
+from tailwh.output.destination import Destination
+from tailwh.output.terminal import WIDTH, inert, notice
+from tailwh.service import Service
+from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
+from tailwh.warehouse.sql.library import Library
+from tailwh.warehouse.storage.outputs import Inventory
+
+# By their folders in queries/.
+_TASKS = {
+    "calibration": "Does a model's probability match the text?",
+    "diversity": "How spread out are its predictions?",
+    "truncation": "Choosing a sampler",
+    "generation": "Generated text",
+    "oracle": "Comparing models",
+    "words": "Words",
+    "cases": "Documents, tokens and passages",
+    OWN_GROUP: "Your own",
+}
+
+
+def runs(
+    format: Format = None,
+    output: OutputFile = None,
+    exact: Exact = False,
+    warehouse: WarehousePath = None,
+) -> None:
+    """List the runs."""
+    shown = "run, model, corpus, sampler, status, tokens, documents"
+    Service(warehouse, notice).runs(Destination(format, output, exact, shown).stream)
+
+
+def _describe(analysis: Analysis) -> None:
+    print(inert(analysis.name))
+    lines = [analysis.question] + [
+        f"-p {key}={default or '…'}  {analysis.header.get(f'Parameter {key}', '')}"
+        for key, default in analysis.options.items()
+    ]
+    for line in filter(None, lines):
+        print(textwrap.fill(inert(line), WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8))
+
+
+def queries(warehouse: WarehousePath = None) -> None:
+    """List the analyses by task, each with its question and parameters."""
+    service = Service(warehouse, notice)
+    inventory = Inventory(service.store)
+    library = Library(inventory)
+    working = library.checked_macros()
+    service.refresh_catalog(inventory)
+    groups: dict[str, list[Analysis]] = {group: [] for group in _TASKS}
+    for analysis in library.analyses.values():
+        if analysis.name in working:
+            groups.setdefault(analysis.group, []).append(analysis)
+    for group, members in groups.items():
+        if members:
+            print(f"── {_TASKS.get(group, group.capitalize())} ".ljust(WIDTH, "─"))
+            for analysis in members:
+                _describe(analysis)
+            print()
+    for problem in library.broken.values():
+        notice(problem)
+
+
+def sql(
+    text: Annotated[str, Argument(help="The SQL, or - to read it from standard input.")],
+    format: Format = None,
+    output: OutputFile = None,
+    exact: Exact = False,
+    warehouse: WarehousePath = None,
+) -> None:
+    """Run SQL over the views, such as runs, documents, tokens and words."""
+    destination = Destination(format, output, exact)
+    statement = sys.stdin.read().removeprefix("\ufeff") if text == "-" else text
+    Service(warehouse, notice).sql(statement, destination.stream)
+
+
+def shell(context: typer.Context, warehouse: WarehousePath = None) -> None:
+    """Open the DuckDB shell on the warehouse. Further arguments go to the shell."""
+    from tailwh.cli.shell import run_shell
+
+    raise typer.Exit(run_shell(Service(warehouse, notice).session(), context.args))
+
+
+def show(
+    run: Annotated[str, Argument(help="The run.")],
+    doc: Annotated[int, Argument(help="The document's number, from 0.")],
+    by: Annotated[
+        str, Option(metavar="WHAT", help="Colour by surprisal, rank or entropy.")
+    ] = "surprisal",
+    cut: Annotated[
+        str | None,
+        Option(
+            metavar="RULE[=X]", help="Mark what a truncation rule would cut, such as top_p=0.9."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write an HTML page.")
+    ] = None,
+    warehouse: WarehousePath = None,
+) -> None:
+    """Print a document with its tokens coloured."""
+    from tailwh.report import viewer
+
+    viewer.show(Service(warehouse, notice), run, doc, by, cut, output)

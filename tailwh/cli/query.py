@@ -1,0 +1,119 @@
+"""`tailwh query`."""
+
+import math
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
+from tailwh.output.destination import ROUNDED, Destination
+from tailwh.output.terminal import WIDTH, inert, notice
+from tailwh.service import Service, remarks
+from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.storage.outputs import Inventory
+
+_PICTURE = "Picture"
+
+
+def _settings(given: list[str] | None, usage: str) -> dict[str, str]:
+    for setting in given or []:
+        if "=" not in setting:
+            raise TailwhError(f"{usage}, not {setting!r}.")
+    return dict(setting.split("=", 1) for setting in given or [])
+
+
+def _labels(given: list[str] | None, inventory: Inventory) -> dict[str, str]:
+    labels = {}
+    for setting in given or []:
+        # A run's name may hold = too, as a sampler's does.
+        named = [run for run in inventory.runs if setting.startswith(f"{run}=")]
+        (typed,) = _settings([setting], "--label takes RUN=TEXT")
+        run = max(named, key=len, default=typed)
+        inventory.require_runs([run])
+        labels[run] = setting[len(run) + 1 :]
+    return labels
+
+
+def _inches(size: str) -> tuple[float, float]:
+    try:
+        width, height = map(float, size.lower().replace("×", "x").split("x"))
+    except ValueError:
+        width = height = math.nan
+    if not (1 <= width <= 50 and 1 <= height <= 50):
+        raise TailwhError(f"--size takes inches from 1 to 50, such as 6x4, not {size!r}.")
+    return width, height
+
+
+def query(
+    name: Annotated[str, Argument(help="An analysis from `tailwh queries`, or a .sql file.")],
+    run: Runs = None,
+    parameter: Annotated[
+        list[str] | None,
+        Option(
+            "--parameter",
+            "-p",
+            metavar="KEY=VALUE",
+            help="Set a parameter; a list has commas. Repeatable.",
+        ),
+    ] = None,
+    show_sql: Annotated[bool, Option("--show-sql", help="Print its SQL and run nothing.")] = False,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Also draw it, as .png, .svg or .pdf.", rich_help_panel=_PICTURE
+        ),
+    ] = None,
+    size: Annotated[
+        str | None, Option(metavar="WxH", help="In inches, such as 6x4.", rich_help_panel=_PICTURE)
+    ] = None,
+    title: Annotated[
+        str | None, Option(metavar="TEXT", help="A title above it.", rich_help_panel=_PICTURE)
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="RUN=TEXT", help="What pictures and rounded tables call a run. Repeatable."),
+    ] = None,
+    format: Format = None,
+    output: OutputFile = None,
+    exact: Exact = False,
+    warehouse: WarehousePath = None,
+) -> None:
+    """Run a stored analysis."""
+    service = Service(warehouse, notice)
+    analysis = service.analysis(name)
+    parameters = _settings(parameter, "-p takes KEY=VALUE, such as -p bins=20")
+    if show_sql:
+        call = analysis.call(run, parameters)
+        text = analysis.source + (f"\n-- {call};" if run or parameters else "")
+        print(*(inert(line.expandtabs(4)) for line in text.splitlines()), sep="\n")
+        return
+    labels = _labels(label, Inventory(service.store)) if label else {}
+    destination = Destination(format, output, exact, analysis.header.get("Table"), labels)
+    inches = _inches(size) if size else None
+    if plot:
+        from tailwh.report import plots
+
+        plots.require_drawable(analysis, plot)
+    elif size or title:
+        raise TailwhError("--size and --title are for a picture. Add --plot FILE.")
+    elif labels and destination.format not in ROUNDED:
+        raise TailwhError(f"--label is for pictures and for the formats {', '.join(ROUNDED)}.")
+
+    as_corpus = destination.format == "jsonl" and analysis.header.get("Grain") == "run and document"
+    table = service.query(name, run or None, parameters, destination.write, with_records=as_corpus)
+
+    if table.rows and destination.format == "table" and "Note" in analysis.header:
+        notice(textwrap.fill(analysis.header["Note"], WIDTH))
+    for remark in remarks(table.columns, table.rows):
+        notice(remark)
+    if as_corpus and len(set(table.select(["doc"]).rows)) < len(table.rows):
+        notice("The lines come from several runs, so documents may repeat. --run chooses one.")
+    if not table.rows:
+        needs = analysis.header.get("Needs")
+        notice(f"No rows: {name} needs {needs}." if needs else "No rows.")
+    if plot:
+        style = {"size": inches, "title": title, "labels": labels}
+        given = {key: value for key, value in style.items() if value}
+        plots.save(analysis, table, Inventory(service.store), plot, **given)

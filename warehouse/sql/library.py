@@ -1,0 +1,75 @@
+"""The analyses and helpers that a warehouse offers."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import PurePosixPath
+
+import duckdb
+
+from tailwh.warehouse.errors import TailwhError, first_line
+from tailwh.warehouse.sql import analyses, views
+from tailwh.warehouse.storage.outputs import Inventory
+
+
+class Library:
+    """The built-in analyses and the warehouse's own. A broken file hurts only itself."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self.analyses = dict(analyses.built_in())
+        self.broken: dict[str, str] = {}
+        self.own: set[str] = set()
+        self._outputs, store = inventory.outputs, inventory.store
+        paths = map(PurePosixPath, sorted(store.listing("queries")))
+        keys = [str(p) for p in paths if p.suffix.lower() == ".sql" and not p.name.startswith(".")]
+        for key, data in store.read_many(keys).items():
+            stem = PurePosixPath(key).stem
+            try:
+                analysis = analyses.parse_user_file(stem, data)
+                if analysis.name.startswith("_") or analysis.name.lower() in self._taken:
+                    raise TailwhError(f"the name {analysis.name} is taken; choose another")
+            except TailwhError as error:
+                self.broken[stem] = f"{store.url(key)} is left out: {error}"
+                continue
+            self.analyses[analysis.name] = analysis
+            self.own.add(analysis.name)
+            self._taken.add(analysis.name.lower())
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        functions = duckdb.connect().sql("SELECT function_name FROM duckdb_functions()").fetchall()
+        return {name for (name,) in functions} | {*analyses.built_in(), *analyses.helpers()}
+
+    @property
+    def macros(self) -> dict[str, list[str]]:
+        return analyses.helpers() | {name: a.definitions for name, a in self.analyses.items()}
+
+    def _working(self, names: Iterable[str]) -> Iterator[str]:
+        """The macros that bind. The others are noted as broken."""
+        macros, connection = self.macros, duckdb.connect()
+        create(connection, views.definitions(self._outputs, empty=True))
+        for name in names:
+            try:
+                create(connection, macros[name])
+            except duckdb.Error as error:
+                if name not in self.own:
+                    raise
+                self.broken[name] = f"The analysis {name} is left out: {first_line(error)}"
+            else:
+                yield name
+
+    def checked_macros(self) -> dict[str, list[str]]:
+        """Callees first."""
+        macros = self.macros
+        calls = [f"{views.identifier(name)}(" for name in macros]
+        names = analyses.in_dependency_order(macros, calls)
+        # Binding is slow, and only a user's file can fail it.
+        working = self._working(names) if self.own else names
+        return {name: macros[name] for name in working}
+
+    def checked_definitions(self) -> list[str]:
+        return [sql for definitions in self.checked_macros().values() for sql in definitions]
+
+
+def create(connection: duckdb.DuckDBPyConnection, definitions: Iterable[str]) -> None:
+    for definition in definitions:
+        connection.execute(f"CREATE OR REPLACE {definition}")

@@ -1,0 +1,90 @@
+"""What a reader should know about the runs behind an answer."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tailwh.warehouse.commands import refill_command, stale_warning
+from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
+from tailwh.warehouse.storage.outputs import Inventory, Output
+
+_IN_FULL = 4
+_EVERY_COLUMN = re.compile(r"(?<!\()\*|^(?!.*\bselect\b)", re.IGNORECASE | re.DOTALL)
+
+
+def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[str]:
+    """A few in full, and then only the names."""
+    notices = [(output.label, notice) for output, notice in found if notice]
+    if len(notices) <= _IN_FULL + 1:
+        return [notice for _, notice in notices]
+    rest = ", ".join(label for label, _ in notices[_IN_FULL:])
+    return [*(notice for _, notice in notices[:_IN_FULL]), f"{likewise}: {rest}."]
+
+
+def shortfall(output: Output) -> str | None:
+    ledger = output.ledger
+    maker = {"derived": "wh.derive", "pairs": "ingest or pair command"}.get(output.kind, "ingest")
+    if ledger.losses:
+        return (
+            f"{output.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
+            f"Run its {maker} again to repair it."
+        )
+    if ledger.complete:
+        return None
+    return f"{output.label} is partial, with {ledger.rows:,} tokens so far. Its {maker} resumes it."
+
+
+def about(inventory: Inventory, outputs: list[Output]) -> list[str]:
+    unreadable = map(inventory.store.url, inventory.unreadable)
+    # A pair or a spectrum is as wrong as the runs that it comes from.
+    named = {name for output in outputs for name in (output.run, output.oracle_run)}
+    runs = [run for name, run in inventory.runs.items() if name in named]
+    return [
+        *(f"{url} is unreadable, so its run is left out." for url in unreadable),
+        *_briefly(((run, stale_warning(run)) for run in runs), "Also to be scored again"),
+        *_briefly(((output, shortfall(output)) for output in outputs), "Also partial"),
+    ]
+
+
+def _lacking(inventory: Inventory, runs: list[Output], kind: str, effect: str) -> list[str]:
+    def notice(run: Output) -> str | None:
+        found = inventory.companions(run.run)
+        if not run.ledger.rows or not inventory.lacks(run.run, kind):
+            return None
+        if kind in found and not (found[kind].ledger.complete or run.ledger.complete):
+            return None  # both are being written, and are reported as partial
+        amount = "some of its" if kind in found and found[kind].ledger.rows else "its"
+        command = refill_command(run, "spectrum")
+        return f"{run.run} lacks {amount} {kind}, so {effect}. To fill them in:\n  {command}"
+
+    return _briefly(((run, notice(run)) for run in runs), f"Also without {kind}")
+
+
+def about_gaps(inventory: Inventory, runs: list[Output], sql: str, words: set[str]) -> list[str]:
+    """For runs that lack what the SQL, whose words these are, asks for."""
+    found = []
+    if words & {"spectra", "_spectra", "vocabulary"} and '"exact" := False' not in sql:
+        effect = "what needs them is left out, NULL or estimated from sampled tokens"
+        found += _lacking(inventory, runs, "spectra", effect)
+    if "corrected_surprisal" in words or (
+        re.search(r'\b(?:from|join)\s+"?words\b', sql, re.IGNORECASE) and _EVERY_COLUMN.search(sql)
+    ):
+        found += _lacking(inventory, runs, "boundaries", "corrected_surprisal is NULL")
+    return found
+
+
+def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    """What an analysis's result says about itself, to be said aloud."""
+    said: dict[str, None] = {}
+    in_blocks = False
+    for row in rows if {"warning", "in_blocks"} & set(columns) else ():
+        record = dict(zip(columns, row, strict=True))
+        in_blocks |= record.get("in_blocks") is True
+        if record.get("warning"):
+            said[f"Warning: {record['warning']}"] = None
+    if in_blocks:
+        said[
+            f"Where there are under {FEWEST_DOCUMENTS} documents (column in_blocks), intervals "
+            "rest on blocks of tokens and describe those documents only."
+        ] = None
+    return list(said)

@@ -1,0 +1,85 @@
+"""The SQL that reads parts. It lists committed files, so a reader never sees half a part."""
+
+import glob
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tailwh.warehouse.columns import Column
+from tailwh.warehouse.sql.quoting import identifier, literal
+from tailwh.warehouse.storage.outputs import Output
+
+FEWEST_DOCUMENTS = 20
+# A scan of its own runs a little faster, but takes milliseconds to plan. Smaller outputs share one.
+_OWN_SCANS = 6
+_FROM_MANIFEST = ("run", "oracle_run", "model", "corpus", "support_floor")
+
+
+class Source(NamedTuple):
+    """One table in the parts of some outputs."""
+
+    table: str
+    stored: list[Column]  # as declared, so with the columns that are derived from those
+    schema: list[Column]  # the view's: also what is the same for a whole output
+    outputs: list[Output]
+
+
+def view_type(column: Column) -> str:
+    # Widened, so that users' arithmetic adds no float32 rounding of its own.
+    return column.type.replace("FLOAT", "DOUBLE")
+
+
+def _files(output: Output, table: str) -> list[str]:
+    live = (commit for commit in output.ledger.live if table in commit.summary["files"])
+    return [glob.escape(output.store.url(commit.key(table))) for commit in live]
+
+
+def _in_blocks(output: Output) -> bool:
+    summaries = (commit.summary for commit in output.ledger.live)
+    return sum(summary.get("scored_documents", 0) for summary in summaries) < FEWEST_DOCUMENTS
+
+
+def _scan(source: Source, outputs: list[Output]) -> str:
+    """The outputs are all in blocks, or none is."""
+    shared, in_blocks = len(outputs) > 1, _in_blocks(outputs[0])
+
+    def of_output(values: list[Any]) -> str:
+        return f"{literal(values)}[_output]" if shared else literal(values[0])
+
+    given = {name: of_output([o.manifest.get(name) for o in outputs]) for name in _FROM_MANIFEST}
+    given["cluster"] = "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)"
+    given["in_blocks"] = literal(in_blocks)
+    given["output_rows"] = of_output([output.ledger.rows for output in outputs])
+    given |= {column.name: column.derived or identifier(column.name) for column in source.stored}
+    selected = ", ".join(given.get(column.name) or str(column.derived) for column in source.schema)
+
+    # A declared schema spares reading every footer, and shows NULL for a column that a part lacks.
+    types = {literal(c.name): literal(view_type(c)) for c in source.stored if c.derived is None}
+    declared = ", ".join(
+        f"{name}: {{name: {name}, type: {type}, default_value: NULL}}"
+        for name, type in types.items()
+    )
+    files = literal([file for output in outputs for file in _files(output, source.table)])
+    named = ", filename = '_file'" if shared else ""
+    rows = f"read_parquet({files}, schema = MAP {{{declared}}}{named})"
+    if shared:
+        # Found by the file's name, so that a filter on the run skips the others' files.
+        folders = literal([output.folder.split("/")[-2] for output in outputs])
+        rows = f"(SELECT *, list_position({folders}, parse_path(_file)[-3]) AS _output FROM {rows})"
+    if source.table == "documents":
+        ranges = of_output([output.ledger.covered for output in outputs])
+        rows = f"(SELECT *, {ranges} AS ranges FROM {rows})"
+    return f"SELECT {selected} FROM {rows}"
+
+
+def _scans(source: Source) -> Iterator[str]:
+    filled = [output for output in source.outputs if _files(output, source.table)]
+    own = {o.key for o in sorted(filled, key=lambda output: -output.ledger.rows)[:_OWN_SCANS]}
+    yield from (_scan(source, [output]) for output in filled if output.key in own)
+    for in_blocks in (False, True):
+        if rest := [o for o in filled if o.key not in own and _in_blocks(o) == in_blocks]:
+            yield _scan(source, rest)
+
+
+def select(source: Source, *, empty: bool = False) -> str:
+    typed = ", ".join(f"NULL::{view_type(c)} AS {identifier(c.name)}" for c in source.schema)
+    return "\nUNION ALL ".join([f"SELECT {typed} WHERE false", *([] if empty else _scans(source))])
