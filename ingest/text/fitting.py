@@ -75,9 +75,7 @@ def _for_conversations(
         windowing = replace(windowing, stride=stride, prefix=(), prefix_every_window=False)
     identity = digest([template.sources, template.variables, sorted(tokenizer.added.items())])
     variations = {"chat_template": identity[:16]}
-    return replace(
-        windowing, chat=chat, turn_ends=tuple(turn_ends), variations=variations, released={}
-    )
+    return replace(windowing, chat=chat, turn_ends=tuple(turn_ends), variations=variations)
 
 
 def _require_same_inputs(reader: Reader, oracle: Reader) -> None:

@@ -36,7 +36,6 @@ class Windowing:
     vocab_size: int | None = None  # given ids lie under it
     disputed: tuple[str, ...] = ()  # special strings that a model and its oracle read differently
     variations: dict[str, Any] = field(default_factory=dict)  # further parts of a run's identity
-    released: dict[str, Any] = field(default_factory=dict)  # format 1's settings, where they differ
 
     def plan(self, length: int, intervals: list[Range]) -> Iterator[tuple[int, int, Ints]]:
         """The start and end of each window of a sequence, and the indices of its targets.
@@ -108,17 +107,14 @@ def choose_windowing(
             f"{tokenizer.label} starts every window with BOS: "
             f"--context must be {len(prefix) + 1} or more."
         )
-    asked, variations = options.stride or context, _variations(tokenizer, prefix, options)
-    released = {"start_token_id": tokenizer.start_id, "start_every_window": False, "stride": asked}
     return Windowing(
         context,
-        min(asked, room),
+        min(options.stride or context, room),
         prefix,
         every_window,
         special_tokens=options.special_tokens,
         separator=options.prompt_separator or "",
-        variations=variations,
-        released=released if "corrected_prefix" in variations else {},
+        variations=_variations(tokenizer, prefix, options),
     )
 
 
