@@ -4,12 +4,13 @@ import os
 
 from tailwh.api.generating import Generating
 from tailwh.api.reading import Reading
+from tailwh.api.words import Words
 from tailwh.api.writing import Writing
 from tailwh.output.terminal import notice
 from tailwh.service import Service
 
 
-class Warehouse(Reading, Writing, Generating):
+class Warehouse(Reading, Writing, Generating, Words):
     """A warehouse folder or s3:// prefix. It holds nothing open: each call sees every commit."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:

@@ -12,6 +12,7 @@ from tailwh.cli.ingest import ingest
 from tailwh.cli.pair import pair
 from tailwh.cli.query import query
 from tailwh.cli.requests import command_of
+from tailwh.cli.words import words_command
 from tailwh.ingest.request import Request
 from tailwh.warehouse.version import VERSION
 
@@ -37,7 +38,12 @@ class _Group(TyperGroup):
 app = typer.Typer(cls=_Group, add_completion=False, pretty_exceptions_enable=False)
 
 _BY_TASK: dict[str, list[Callable[..., None]]] = {
-    "Run models": [command_of(Request, ingest), command_of(GenerateCommand, generate), pair],
+    "Run models": [
+        command_of(Request, ingest),
+        words_command(),
+        command_of(GenerateCommand, generate),
+        pair,
+    ],
     "Ask": [asking.runs, asking.queries, query, asking.sql, asking.shell, asking.show],
     "Share": [sharing.report],
     "Keep in order": [upkeep.rm, upkeep.verify, upkeep.compact],
