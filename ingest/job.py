@@ -1,34 +1,28 @@
 """One ingest, from the request to committed outputs."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 
-from tailwh.ingest import identity, naming
+from tailwh.ingest import identity, naming, numbering
 from tailwh.ingest.audit import audit
+from tailwh.ingest.backlog import Backlog
 from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.keeping import claim_kept, state_size
+from tailwh.ingest.filling import Filling, Outcome
+from tailwh.ingest.keeping import claim_kept
 from tailwh.ingest.members import Member, fitted, open_members
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import quiet_libraries
-from tailwh.ingest.pipeline import Pipeline
 from tailwh.ingest.replay.sources import Sources
 from tailwh.ingest.request import Request
 from tailwh.ingest.score import engines
 from tailwh.ingest.score.scorer import Seat, Setup
-from tailwh.ingest.stages import Engine, Measure, Observer
-from tailwh.ingest.text.planner import Planner
-from tailwh.ingest.write.writer import Writer
+from tailwh.ingest.stages import Measure, Observer
+from tailwh.ingest.text.planner import Planner, no_tokens
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.store import Store
 
-
-@dataclass
-class Outcome:
-    outputs: list[Output] = field(default_factory=list)
-    rows_scored: int = 0
-    scoring_seconds: float = 0.0  # loading excluded
+__all__ = ["Job", "Outcome"]
 
 
 class Job:
@@ -76,6 +70,8 @@ class Job:
         local = None if self._pool else Sources(self._device, False, self._observer)
         for member, manifest in zip(members, described, strict=True):
             audit(self._store, manifest, member, self._planner([member]), local, self._observer)
+        partitions = numbering.for_new_runs(self._store, described, request.name, self._corpus)
+        described = [manifest | numbering.marks(partitions) for manifest in described]
         stem, outputs = self._corpus.source.stem, {}
         for measure, output in naming.claim_all(
             self._store, request, members, described, stem, notify
@@ -96,10 +92,8 @@ class Job:
         unfinished, limit = {}, self._request.max_tokens
         for measure, stale in outputs.items():
             output = stale.reloaded()
-            ledger = output.ledger
-            if not (ledger.complete and ledger.holds(limit)):
-                ledger.set_limit(ledger.raised_limit(limit))
-            if not ledger.holds(limit):
+            output.ledger.ask_for(limit)
+            if not output.ledger.holds(limit):
                 unfinished[measure] = output
         return unfinished
 
@@ -127,24 +121,19 @@ class Job:
         )
 
     def _fill(self, outputs: dict[Measure, Output]) -> None:
-        request, members, observer = self._request, self._members, self._observer
-        planner = self._planner([members[i] for i in sorted({m.models[0] for m in outputs})])
-        unfinished, writers = self._unfinished(outputs), {}
-        for measure, output in unfinished.items():
-            model, tokenizer, _ = members[measure.models[0]]
-            label = output.label if output.oracle_run else model.label
-            writers[measure] = Writer(output, label, model.dtype, tokenizer.texts)
-        pipeline = Pipeline(
-            unfinished, writers, planner, request.shard, request.max_tokens, observer
+        runs = [output for output in outputs.values() if output.kind == "tokens"]
+        partitions = numbering.shared([run.reloaded() for run in runs], self._corpus)
+        if not (unfinished := self._unfinished(outputs)):
+            return
+        request, models = self._request, sorted({measure.models[0] for measure in outputs})
+        planner = self._planner([self._members[index] for index in models])
+        backlog = Backlog(
+            unfinished, runs[0], self._corpus, partitions, planner, request.max_tokens
         )
-
-        def start_engine(stack: ExitStack) -> Engine:
-            for measure, output in unfinished.items():
-                if measure.kind == "states":
-                    model = members[measure.models[0]].checkpoint
-                    observer.notice(state_size(output, model, pipeline.estimated_rows))
-            return engines.start_engine(self._setup(list(unfinished)), self._pool, observer, stack)
-
-        pipeline.run(start_engine)
-        self._outcome.rows_scored += pipeline.rows_scored
-        self._outcome.scoring_seconds += pipeline.seconds
+        setup = self._setup(list(unfinished))
+        filling = Filling(backlog, self._members, setup, self._observer, self._outcome)
+        filling.run(request.shard, self._pool)
+        if not self._outcome.rows_scored:
+            ledger = runs[0].reloaded().ledger
+            if ledger.complete and not ledger.rows:
+                raise no_tokens(self._corpus)

@@ -1,23 +1,23 @@
-"""Fills in the rows that outputs lack. Planning and writing overlap with scoring, on threads."""
+"""Plans, scores and writes shares of a corpus. Planning and writing overlap with scoring."""
 
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain
 from typing import TypeVar
 
-from tailwh.ingest.stages import Block, Engine, Measure, Observer, Scores, Task
+from tailwh.ingest.backlog import Share
+from tailwh.ingest.stages import Block, Engine, Measure, Scores, Task
 from tailwh.ingest.text.planner import Planner
 from tailwh.ingest.write.writer import Writer
 from tailwh.warehouse.storage import ranges
-from tailwh.warehouse.storage.outputs import Output
 
 Item = TypeVar("Item")
 
 _WRITES_IN_FLIGHT = 2
-_UNLIMITED = 2**62
 
 
 def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:
@@ -30,103 +30,75 @@ def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[It
 class Pipeline:
     def __init__(
         self,
-        outputs: dict[Measure, Output],
         writers: dict[Measure, Writer],
         planner: Planner,
-        shard: tuple[int, int],
-        max_tokens: int | None,
-        observer: Observer,
+        marks: dict[str, int],
+        on_progress: Callable[[int], None] = lambda _: None,
+        on_corpus_end: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self._ledgers = {measure: output.ledger for measure, output in outputs.items()}
-        self._writers, self._planner, self._observer = writers, planner, observer
-        self._shard, self._shards = shard
-        self._label = " + ".join(dict.fromkeys(output.run for output in outputs.values()))
-        self._limits = {
-            measure: ledger.target(max_tokens) or _UNLIMITED
-            for measure, ledger in self._ledgers.items()
-        }
-        self._missing = ranges.merge(chain(*self._wanted(0, _UNLIMITED).values()))
+        """`marks` go into every commit."""
+        self._writers, self._planner, self._marks = writers, planner, marks
+        self._on_progress, self._on_corpus_end = on_progress, on_corpus_end
         self._unscored: deque[tuple[Block, Task]] = deque()
+        self._writing = ThreadPoolExecutor(1, "tailwh-writer")
+        self._closing = threading.Lock()
         self.rows_scored, self.seconds = 0, 0.0
+        self.counts: dict[int, int] = {}  # the rows of partitions that were planned to their end
 
-    def _wanted(self, start: int, end: int) -> dict[Measure, list[ranges.Range]]:
-        wanted = {}
-        for measure, ledger in self._ledgers.items():
-            if gaps := ranges.gaps(ledger.covered, start, min(end, self._limits[measure])):
-                wanted[measure] = gaps
-        return wanted
-
-    def _resume_point(self) -> tuple[int, int]:
-        """A document from which planning rebuilds the first block with work, whole."""
-        block_rows = self._planner.block_rows
-        window_start = max(0, self._missing[0][0] - self._planner.windowing.context)
-        known = (
-            (commit.summary["first_doc"], commit.summary["first_doc_row"])
-            for ledger in self._ledgers.values()
-            for commit in ledger.live
-            if 0 < commit.start <= window_start // block_rows * block_rows
-        )
-        return max(known, default=(0, 0))
-
-    def _tasks(self) -> Iterator[Task]:
-        for block in self._planner.blocks(*self._resume_point()):
+    def _tasks(self, share: Share) -> Iterator[Task]:
+        last = max(gaps[-1][1] for gaps in share.wanted.values())
+        for block in share.blocks(self._planner):
             if self._planner.corpus_rows is not None:
-                for ledger in self._ledgers.values():
-                    ledger.set_corpus_rows(self._planner.corpus_rows)
-            task = Task(block.windows, self._wanted(block.start, block.end))
-            if task.wanted and block.unit % self._shards == self._shard:
+                self._on_corpus_end(self._planner.corpus_rows)
+            if block.end > block.rows_end:
+                self.counts[share.lot.partition] = block.rows_end - block.origin
+            here = {m: ranges.within(g, block.start, block.end) for m, g in share.wanted.items()}
+            task = Task(block.windows, {measure: gaps for measure, gaps in here.items() if gaps})
+            if task.wanted and share.lot.has(block.unit):
                 self._unscored.append((block, task))
                 yield task
-            if block.end >= self._missing[-1][1]:
+            if block.end >= last:
                 return
 
-    @property
-    def estimated_rows(self) -> int | None:
-        """Of a finished output."""
-        end = min(self._planner.estimated_rows or _UNLIMITED, self._missing[-1][1])
-        return None if end == _UNLIMITED else end
-
-    def _report(self) -> None:
-        end = self.estimated_rows or _UNLIMITED
-        left = ranges.size((start, min(stop, end)) for start, stop in self._missing if start < end)
-        total = None if end == _UNLIMITED else max(left // self._shards, self.rows_scored)
-        self._observer.progress(self._label, self.rows_scored, total)
-
     def _write(self, block: Block, task: Task, scores: Scores) -> None:
-        facts = {"devices": [scores.device], "batch_tokens": scores.batch_tokens}
+        facts = {"devices": [scores.device], "batch_tokens": scores.batch_tokens, **self._marks}
         for measure, wanted in task.wanted.items():
+            writer, extras = self._writers[measure], scores.extras.get(measure)
             for start, end in wanted:
-                values, extras = scores.values(measure, start, end), scores.extras.get(measure)
-                self._writers[measure].add(block, start, end, values, extras, **facts)
-        self.rows_scored += ranges.size(ranges.merge(chain(*task.wanted.values())))
-        self._report()
+                if start < block.rows_end:
+                    values = scores.values(measure, start, end)
+                    writer.add(block, start, end, values, extras, **facts)
+                else:
+                    writer.add_empty(block, start, end, extras, **facts)
+        written = ranges.merge(chain(*task.wanted.values()))
+        self.rows_scored += ranges.size(ranges.within(written, block.start, block.rows_end))
+        self._on_progress(self.rows_scored)
 
-    def _close(self) -> None:
-        with ExitStack() as stack:
+    def close(self) -> None:
+        """Commits every block that has been scored. Another thread may call it, to end a run."""
+        with self._closing, ExitStack() as stack:
             for writer in self._writers.values():
                 stack.callback(writer.committer.close)
+            self._writing.shutdown()
 
-    def run(self, start_engine: Callable[[ExitStack], Engine]) -> None:
-        if not self._missing:
-            return
+    def run(self, shares: Iterable[Share], start_engine: Callable[[ExitStack], Engine]) -> None:
         with ExitStack() as stack:
-            # Runs last, also after an error or Ctrl-C: what was scored is kept.
-            stack.callback(self._close)
-            writer = stack.enter_context(ThreadPoolExecutor(1, "tailwh-writer"))
             reader = stack.enter_context(ThreadPoolExecutor(1, "tailwh-reader"))
-            tasks = _one_ahead(self._tasks(), reader)
+            # Also after an error or Ctrl-C, and without waiting for the reader.
+            stack.callback(self.close)
+            tasks = _one_ahead(chain.from_iterable(map(self._tasks, shares)), reader)
             # A bad corpus, or a shard with nothing to do, shows before any weights are loaded.
             if (first := next(tasks, None)) is None:
                 return
             engine = start_engine(stack)
             began = time.monotonic()
-            self._report()
+            self._on_progress(0)
             writes: deque[Future[None]] = deque()
             for scores in engine(chain([first], tasks)):
-                writes.append(writer.submit(self._write, *self._unscored.popleft(), scores))
+                writes.append(self._writing.submit(self._write, *self._unscored.popleft(), scores))
                 while writes and (writes[0].done() or len(writes) > _WRITES_IN_FLIGHT):
                     writes.popleft().result()
             for write in writes:
                 write.result()
-            self._close()
+            self.close()
             self.seconds = time.monotonic() - began

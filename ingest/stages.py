@@ -85,6 +85,12 @@ class Block:
     end: int
     windows: list[Window] = field(default_factory=list)
     sequences: list[TokenSequence] = field(default_factory=list)
+    origin: int = 0  # the first number of its partition
+
+    @property
+    def rows_end(self) -> int:
+        """The number after its last row."""
+        return self.windows[-1].row + len(self.windows[-1].scored) if self.windows else self.start
 
 
 class Measure(NamedTuple):

@@ -1,6 +1,7 @@
 """Records, from any source, to documents: what the model reads, and the other fields."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from tailwh.ingest.corpus.conversations import read_conversation
 from tailwh.ingest.corpus.fields import Fields, is_array
 from tailwh.ingest.corpus.ids import read_ids
 from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, ReadOptions
-from tailwh.ingest.corpus.partitions import Partition, gather
+from tailwh.ingest.corpus.partitions import Partition, Totals, gather
 from tailwh.ingest.corpus.records import Notices, Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
 from tailwh.ingest.stages import Document
@@ -63,14 +64,15 @@ class Corpus:
         """A group of words may span any cut, so a word table has none."""
         partitions = [] if self.options.word_field else gather(self.source.pieces())
         if not partitions:
-            partitions.append(Partition(partitions, 1, self.source.records, self._count))
+            partitions.append(Partition(Totals(), 1, self.source.records, self._count))
         return partitions
 
-    def read(self, index: int) -> Iterator[Document]:
-        """The documents of one partition."""
-        if len(self.partitions) == 1:
-            return iter(self)
-        return self._documents(self.partitions[index].records())
+    def part(self, index: int) -> "Corpus":
+        """One partition as a corpus of its own, light enough to send to another process."""
+        part = copy(self)
+        del part.partitions
+        part.source = Source(self.label, self.source.stem, None, self.partitions[index].records)
+        return part
 
     def _count(self) -> int:
         return sum(1 for _ in (self if self.options.word_field else self.source.records()))

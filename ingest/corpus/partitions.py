@@ -1,36 +1,41 @@
 """A corpus in parts that can each be read alone. The cuts depend on nothing but its content."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 from tailwh.ingest.corpus import records
 from tailwh.ingest.corpus.records import Piece, Record
 
 
+class Totals:
+    """Running totals of counts that are slow to get. Each is got once, and only when needed."""
+
+    def __init__(self) -> None:
+        self.counts: list[Callable[[], int]] = []
+        self._totals = [0]
+
+    def before(self, index: int) -> int:
+        while len(self._totals) <= index:
+            self._totals.append(self._totals[-1] + self.counts[len(self._totals) - 1]())
+        return self._totals[index]
+
+
 class Partition:
     def __init__(
         self,
-        siblings: list["Partition"],
+        documents: Totals,
         size: int,
         read: Callable[[], Iterator[Record]],
         count: Callable[[], int],
     ) -> None:
-        self.index, self._siblings = len(siblings), siblings
+        self._index, self._documents = len(documents.counts), documents
+        documents.counts.append(count)
         self.size = size  # roughly, in bytes of text; it only compares partitions
-        self.records, self._count = read, count
+        self.records = read
 
-    @cached_property
-    def documents(self) -> int:
-        return self._count()
-
-    @cached_property
+    @property
     def first_doc(self) -> int:
         """Counts the partitions before this one, and no other."""
-        known = self.index
-        while known and "first_doc" not in vars(self._siblings[known]):
-            known -= 1
-        start = self._siblings[known].first_doc if known else 0
-        return start + sum(earlier.documents for earlier in self._siblings[known : self.index])
+        return self._documents.before(self._index)
 
 
 class _Run(list[Piece]):
@@ -47,11 +52,11 @@ def gather(pieces: list[Piece]) -> list[Partition]:
     partitions: list[Partition] = []
     if sum(piece.size for piece in pieces) < 2 * records.PARTITION_BYTES:
         return partitions
-    run, size = _Run(), 0
+    run, size, documents = _Run(), 0, Totals()
     for piece in pieces:
         run.append(piece)
         size += piece.size
         if 4 * size >= 3 * records.PARTITION_BYTES or piece is pieces[-1]:
-            partitions.append(Partition(partitions, size, run.records, run.total))
+            partitions.append(Partition(documents, size, run.records, run.total))
             run, size = _Run(), 0
     return partitions

@@ -1,14 +1,15 @@
 """Where a file can be cut, and how many records lie between two cuts, without parsing them."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from tailwh.ingest.corpus import arrow, records
 from tailwh.ingest.corpus.formats import FileReader
 from tailwh.ingest.corpus.json_values import MAX_RECORD_CHARACTERS
+from tailwh.ingest.corpus.partitions import Totals
 from tailwh.ingest.corpus.plain import bounded_lines
 from tailwh.ingest.corpus.records import Piece, Record
 from tailwh.warehouse.errors import TailwhError
@@ -59,14 +60,21 @@ class _Tally(NamedTuple):
 class Lines(Piece):
     """A span of a file with a record on each line, or all of it. Counted by its lines."""
 
-    def __init__(self, reader: FileReader, span: range | None, siblings: list["Lines"]) -> None:
+    def __init__(self, reader: FileReader, span: range | None, lines: Totals) -> None:
         self._reader, self._span = reader, span
-        self._siblings, self._index = siblings, len(siblings)
+        self._lines_before: Callable[[], int] = partial(lines.before, len(lines.counts))
+        lines.counts.append(self._lines)
         self.size = WholeFile(reader).size if span is None else len(span)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process should not have to count the file again."""
+        return vars(self) | {"_lines_before": partial(int, self._lines_before())}
+
+    def _lines(self) -> int:
+        return self._tally.lines
+
     def _read(self) -> Iterator[Record]:
-        before = sum(piece._tally.lines for piece in self._siblings[: self._index])
-        return self._reader.records(self._span, before)
+        return self._reader.records(self._span, self._lines_before())
 
     @cached_property
     def _tally(self) -> _Tally:
@@ -140,7 +148,5 @@ def cut(reader: FileReader) -> list[Piece]:
             if reader.encoding(data).startswith("utf-8"):
                 cuts = _cuts(data, size, _BETWEEN_OBJECTS if is_json else _LINE_END)
                 spans = [range(*ends) for ends in pairwise(sorted({0, *cuts, size}))]
-    pieces: list[Lines] = []
-    for span in spans:
-        pieces.append(Lines(reader, span, pieces))
-    return list(pieces)
+    lines = Totals()
+    return [Lines(reader, span, lines) for span in spans]

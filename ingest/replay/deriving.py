@@ -125,13 +125,14 @@ def derive(
     end = stored.whole_start(run)
     with Claims(run.store, shard, observer.notice) as claims:
         job = _Derivation(name, run, function, claims)
-        wanted: list[Range] = filling.missing(job.output, run, end) if job.output else [(0, end)]
+        wanted: list[Range] = filling.missing(job.output, run) if job.output else [(0, end)]
         if not wanted:
             return job.output
         states = kept_states(run, wanted)
         left = run.ledger.rows - (job.output.reloaded().ledger.rows if job.output else 0)
         progress = filling.Progress(observer, f"{run.run} ({name})", left // shard[1])
-        for pieces in filling.segments(stored.pieces(run, wanted, shard), filling.SEGMENT_ROWS):
+        found, empty = stored.pieces(run, wanted, shard), list[Piece]()
+        for pieces in filling.segments(found, filling.SEGMENT_ROWS, empty):
             with ExitStack() as stack:
                 if states:
                     source = sources.from_states(run, states, spans(pieces))
@@ -142,11 +143,13 @@ def derive(
                 for piece in pieces:
                     columns = job.compute(piece, source)
                     if not job.output:
-                        filling.missing(job.claim(_types(columns), observer), run, end)
+                        filling.missing(job.claim(_types(columns), observer), run)
                     assert job.output
                     committer = committer or stack.enter_context(closing(Committer(job.output)))
                     arrays = {key: piece.keys[key].copy() for key in ("doc", "pos")}
                     table = pa.table(arrays | {k: v.numpy() for k, v in columns.items()})
                     committer.add({"derived": table}, filling.summary(piece, sources.device))
                     progress.add(len(piece.rows))
+        if job.output:
+            filling.cover(job.output, empty, sources.device)
         return job.output

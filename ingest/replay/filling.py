@@ -1,14 +1,16 @@
 """What pairing and deriving share: the rows that an output lacks, a chunk at a time."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from tailwh.ingest.model import devices
-from tailwh.ingest.replay.stored import Piece
+from tailwh.ingest.replay.stored import Piece, whole_start
 from tailwh.ingest.stages import Observer
+from tailwh.ingest.write.committer import Committer
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.ranges import Range
@@ -16,27 +18,34 @@ from tailwh.warehouse.storage.ranges import Range
 SEGMENT_ROWS = 2**22  # whose keys are held at a time
 
 
-def missing(output: Output, run: Output, end: int) -> list[Range]:
-    """Asks the output for the run's rows up to `end`, and gives those that it lacks."""
-    ledger = output.reloaded().ledger
+def missing(output: Output, run: Output) -> list[Range]:
+    """Asks the output for the rows of a run without gaps, and gives those that it lacks."""
+    ledger, end = output.reloaded().ledger, whole_start(run)
     if run.ledger.corpus_rows is not None:
         ledger.set_corpus_rows(run.ledger.corpus_rows)
-    if not (ledger.complete and ledger.holds(end)):
-        ledger.set_limit(None if end == ledger.corpus_rows else ledger.raised_limit(end))
+    ledger.ask_for(None if end == ledger.corpus_rows else run.ledger.rows)
     return ranges.gaps(ledger.covered, 0, end)
 
 
-def segments(pieces: Iterator[Piece], most_rows: int) -> Iterator[list[Piece]]:
+def segments(pieces: Iterator[Piece], most_rows: int, empty: list[Piece]) -> Iterator[list[Piece]]:
+    """Pieces without rows are set aside in `empty`."""
     segment: list[Piece] = []
     rows = 0
     for piece in pieces:
-        segment.append(piece)
+        (segment if len(piece.rows) else empty).append(piece)
         rows += len(piece.rows)
         if rows >= most_rows:
             yield segment
             segment, rows = [], 0
     if segment:
         yield segment
+
+
+def cover(output: Output, empty: list[Piece], device: torch.device) -> None:
+    """Numbers without rows are committed too, or they would count as a gap."""
+    with closing(Committer(output)) as committer:
+        for piece in empty:
+            committer.add({}, summary(piece, device))
 
 
 def chunks(piece: Piece, device: torch.device, width: int) -> Iterator[slice]:

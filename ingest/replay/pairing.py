@@ -9,6 +9,7 @@ from tailwh.ingest.claims import Claims
 from tailwh.ingest.kernels.choice import choose_reducer
 from tailwh.ingest.kernels.layout import PAIR_LAYOUT, Reducer
 from tailwh.ingest.naming import claim_pair
+from tailwh.ingest.numbering import numbered_apart
 from tailwh.ingest.replay import filling, stored
 from tailwh.ingest.replay.sources import Source, Sources, kept_states, spans
 from tailwh.ingest.replay.stored import Cursor, Piece
@@ -17,6 +18,7 @@ from tailwh.ingest.write.committer import Committer
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
+from tailwh.warehouse.storage.ranges import PARTITION_ROWS
 
 _SPILLED_ROWS = 2**18  # each takes four bytes per hidden dimension in a temporary file
 _WINDOWS = ("context", "stride", "start_token_id", "start_every_window")
@@ -66,6 +68,9 @@ def _require_same_text(run: Output, oracle: Output, end: int) -> None:
     both = (stored.StoredDocuments(side).records(*columns) for side in (run, oracle))
     for ours, theirs in zip(*both, strict=False):
         if ours != theirs and min(ours["first_row"], theirs["first_row"]) < end:
+            one_begins = any(side["first_row"] % PARTITION_ROWS == 0 for side in (ours, theirs))
+            if one_begins and ours | {"first_row": 0} == theirs | {"first_row": 0}:
+                raise numbered_apart(run, oracle)
             raise TailwhError(
                 f"{run.run} and {oracle.run} scored different texts or tokens, from document "
                 f"{ours['doc']} on. Use one corpus, read in one way."
@@ -81,8 +86,8 @@ def pair(
     observer: Observer,
 ) -> Output:
     _require_comparable(run, oracle, observer.notice)
-    end = min(stored.whole_start(run), stored.whole_start(oracle))
-    _require_same_text(run, oracle, end)
+    shorter = min(run, oracle, key=stored.whole_start)
+    _require_same_text(run, oracle, stored.whole_start(shorter))
     if run.ledger.rows != oracle.ledger.rows:
         observer.notice(
             f"Only the {min(run.ledger.rows, oracle.ledger.rows):,} rows that both have are paired."
@@ -90,7 +95,7 @@ def pair(
     with Claims(run.store, shard, observer.notice) as claims:
         output = claims.add(claim_pair(run, oracle, support_floor))
         claims.lock()
-        if not (wanted := filling.missing(output, run, end)):
+        if not (wanted := filling.missing(output, shorter)):
             return output
         sides = [(side, kept_states(side, wanted)) for side in (run, oracle)]
         members = {side.run: sources.member(side) for side, states in sides if not states}
@@ -100,7 +105,8 @@ def pair(
         left = min(run.ledger.rows, oracle.ledger.rows) - output.reloaded().ledger.rows
         progress = filling.Progress(observer, output.label, left // shard[1])
         size = _SPILLED_ROWS if len(members) == 2 else filling.SEGMENT_ROWS
-        for pieces in filling.segments(stored.pieces(run, wanted, shard), size):
+        empty: list[Piece] = []
+        for pieces in filling.segments(stored.pieces(run, wanted, shard), size, empty):
             with ExitStack() as stack:
                 committer = stack.enter_context(closing(Committer(output)))
                 opened = []
@@ -119,4 +125,5 @@ def pair(
                     summary = filling.summary(piece, sources.device)
                     committer.add({"pairs": to_table("pairs", columns)}, summary)
                     progress.add(len(piece.rows))
+        filling.cover(output, empty, sources.device)
     return output

@@ -63,7 +63,8 @@ def whole_start(run: Output) -> int:
 
 
 def commits(output: Output, wanted: list[Range]) -> Iterator[Commit]:
-    return (c for c in output.ledger.live if ranges.within(wanted, c.start, c.end))
+    """Those with rows."""
+    return (c for c in output.ledger.live if c.rows and ranges.within(wanted, c.start, c.end))
 
 
 def row_numbers(commit: Commit, table: pa.Table) -> Ints:
@@ -84,23 +85,31 @@ def keys(run: Output, wanted: list[Range]) -> Cursor:
     return Cursor((_keys(run, commit) for commit in commits(run, wanted)), run.run)
 
 
-def pieces(run: Output, wanted: list[Range], shard: tuple[int, int]) -> Iterator[Piece]:
-    for commit in commits(run, wanted):
-        rows, keys = _keys(run, commit)
-        begins = np.diff(keys["doc"], prepend=-1) != 0
+def _pieces_of(run: Output, commit: Commit, wanted: list[Range]) -> Iterator[Piece]:
+    rows, keys = _keys(run, commit) if commit.rows else (np.empty(0, np.int64), np.empty(0, KEYS))
+    begins = np.diff(keys["doc"], prepend=-1) != 0
+    if commit.rows:
         begins[0] = commit.summary.get("first_doc_row", rows[0]) == rows[0]
-        for start, end in ranges.within(wanted, commit.start, commit.end):
-            edges = [int(np.searchsorted(rows, start))]
-            last = int(np.searchsorted(rows, end))
-            while edges[-1] < last:
-                row = int(rows[edges[-1]])
-                size = unit_of(row)[1]
-                edges.append(min(last, int(np.searchsorted(rows, row - row % size + size))))
-            for a, b in pairwise(edges):
-                if unit_of(int(rows[a]))[0] % shard[1] == shard[0]:
-                    low = start if a == edges[0] else int(rows[a])
-                    high = end if b == last else int(rows[b])
-                    yield Piece(low, high, rows[a:b], keys[a:b], int(begins[a:b].sum()))
+    for start, end in wanted:
+        edges = [int(np.searchsorted(rows, start))]
+        last = int(np.searchsorted(rows, end))
+        while edges[-1] < last:
+            row = int(rows[edges[-1]])
+            size = unit_of(row)[1]
+            edges.append(min(last, int(np.searchsorted(rows, row - row % size + size))))
+        for a, b in pairwise(edges) if len(edges) > 1 else [(last, last)]:
+            low = start if a == edges[0] else int(rows[a])
+            high = end if b == last else int(rows[b])
+            yield Piece(low, high, rows[a:b], keys[a:b], int(begins[a:b].sum()))
+
+
+def pieces(run: Output, wanted: list[Range], shard: tuple[int, int]) -> Iterator[Piece]:
+    """Together they cover what is wanted, so some may have no rows. Those go to every shard."""
+    for commit in run.ledger.live:
+        if here := ranges.within(wanted, commit.start, commit.end):
+            for piece in _pieces_of(run, commit, here):
+                if not len(piece.rows) or unit_of(int(piece.rows[0]))[0] % shard[1] == shard[0]:
+                    yield piece
 
 
 class StoredDocuments:

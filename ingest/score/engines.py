@@ -8,13 +8,14 @@ from typing import Protocol
 
 from tailwh.ingest.score.processes import ProcessPool
 from tailwh.ingest.score.scorer import Setup, open_scorer
-from tailwh.ingest.score.workers import Handle, in_order
+from tailwh.ingest.score.workers import Handle, Relay, in_order
 from tailwh.ingest.stages import Engine, Observer
 from tailwh.warehouse.errors import missing_extra
 
 
 class Pool(Protocol):
     device: str
+    count: int
 
     def gpu_memories(self) -> list[int]:
         """Of one worker. They decide the dtype, which is part of a run's identity."""
@@ -36,5 +37,5 @@ def open_pool(ray: str | None, count: int | None, device: str | None, stack: Exi
 def start_engine(setup: Setup, pool: Pool | None, observer: Observer, stack: ExitStack) -> Engine:
     observer.stage("Loading weights")
     if pool:
-        return partial(in_order, pool.workers(setup, stack), observer.notice)
+        return partial(in_order, pool.workers(setup, stack), Relay(observer.notice))
     return partial(map, stack.enter_context(open_scorer(setup, observer.notice)).score)

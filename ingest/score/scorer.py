@@ -44,6 +44,7 @@ class Setup:
     seed: int = 0
     support_floor: float = 1e-7
     batch_tokens: int | None = None
+    brief: Any = None  # for a worker that does more than score
 
 
 class Scorer:

@@ -1,8 +1,9 @@
-"""Scoring on several workers. Planning and commits stay here, so a lost worker loses no row."""
+"""Workers, and blocks dealt out to them. The driver commits those, so a death loses no row."""
 
+import os
 from collections import Counter, deque
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, Protocol
 
@@ -15,86 +16,122 @@ from tailwh.warehouse.errors import Notify, TailwhError
 
 _FINISHED_PER_WORKER = 8  # results that may wait for an earlier block
 _ATTEMPTS = 4
+_ADVICE_CHARACTERS = 32
 
-Answer = tuple[Scores, list[str]]
+Answer = tuple[Any, list[str]]  # a result, and the worker's notices
+Message = Task | Callable[["Worker"], Any]
 
 
 class Worker:
     """What runs in a worker's process."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, setup: Setup, threads: int) -> None:
         tune_memory()
-        torch.set_num_threads(threads)
+        os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizer's
+        self.setup = setup
+        # The models have a thread of their own, so that messages are answered while they work.
+        self.thread = ThreadPoolExecutor(1, "tailwh-scorer", torch.set_num_threads, (threads,))
+        self.kept: Any = None  # by one message for the next
         self._stack = ExitStack()
         self._scorer: Scorer | None = None
-        self._notices: list[str] = []
+        self._notices: deque[str] = deque()
 
-    def load(self, setup: Setup) -> Scorer:
+    def notify(self, message: str) -> None:
+        self._notices.append(message)
+
+    def load(self) -> Scorer:
         if self._scorer is None:
-            self._scorer = self._stack.enter_context(open_scorer(setup, self._notices.append))
+            self._scorer = self._stack.enter_context(open_scorer(self.setup, self.notify))
         return self._scorer
 
-    def score(self, setup: Setup, task: Task) -> Answer:
-        scores = self.load(setup).score(task)
+    def _score(self, task: Task) -> Scores:
+        scores = self.load().score(task)
         scores.wait()
-        return scores, self._notices
+        return scores
+
+    def answer(self, message: Message) -> Answer:
+        if isinstance(message, Task):
+            result = self.thread.submit(self._score, message).result()
+        else:
+            result = message(self)
+        return result, [self._notices.popleft() for _ in range(len(self._notices))]
 
 
 class Handle(Protocol):
+    depth: int  # the messages that it should hold at a time
+
     def start(self) -> Future[Any]:
         """Done when the worker is up, also after a death."""
 
-    def submit(self, task: Task) -> Future[Any]: ...
+    def submit(self, message: Message) -> Future[Any]: ...
 
     def answer(self, submitted: Future[Any]) -> Answer | None:
-        """None if the worker died."""
+        """None if the worker died. For a start, it raises what keeps the worker from starting."""
 
 
-def in_order(workers: list[Handle], notify: Notify, tasks: Iterator[Task]) -> Iterator[Scores]:
+class Relay:
+    """Passes on what workers say, once. Each names its own record, so the ending tells a repeat."""
+
+    def __init__(self, notify: Notify) -> None:
+        self._notify, self._said = notify, set[str]()
+
+    def __call__(self, message: str) -> None:
+        self._notify(message)
+
+    def result(self, answer: Answer | None) -> Any:
+        result, notices = answer or (None, [])
+        for notice in notices:
+            if (advice := notice[-_ADVICE_CHARACTERS:]) not in self._said:
+                self._said.add(advice)
+                self._notify(notice)
+        return result
+
+
+def count_death(deaths: Counter[Any], work: object, notify: Notify) -> None:
+    deaths[work] += 1
+    if deaths[work] >= _ATTEMPTS:
+        raise TailwhError(
+            f"Workers died {_ATTEMPTS} times on the same rows, perhaps for lack of "
+            "memory. Lower --workers or --batch-tokens, and run the command again."
+        )
+    notify("A worker died. Its work is being redone.")
+
+
+def in_order(workers: list[Handle], notify: Relay, messages: Iterator[Message]) -> Iterator[Any]:
     """Results in the corpus's order, so that adjacent blocks are committed together."""
-    # A worker takes tasks once it is up, so none waits behind one that cannot start.
+    # A worker takes messages once it is up, so none waits behind one that cannot start.
     starting = {worker.start(): worker for worker in workers}
-    free: deque[Handle] = deque()
-    running: dict[Future[Any], tuple[Handle, int]] = {}
-    unanswered: dict[int, Task] = {}
+    held: dict[Handle, dict[Future[Any], int]] = {}  # by each worker that is up, oldest first
+    unanswered: dict[int, Message] = {}
     waiting: deque[int] = deque()
-    finished: dict[int, Scores] = {}
-    failures: Counter[int] = Counter()
-    said: set[str] = set()
-    numbered = enumerate(tasks)
+    finished: dict[int, Any] = {}
+    deaths: Counter[int] = Counter()
+    numbered = enumerate(messages)
     while True:
-        while len(waiting) <= len(free) and len(unanswered) < _FINISHED_PER_WORKER * len(workers):
+        room = sum(worker.depth - len(own) for worker, own in held.items())
+        while len(waiting) <= room and len(unanswered) < _FINISHED_PER_WORKER * len(workers):
             if (upcoming := next(numbered, None)) is None:
                 break
             unanswered[upcoming[0]] = upcoming[1]
             waiting.append(upcoming[0])
         if not unanswered:
             return
-        while free and waiting:
-            worker, number = free.popleft(), waiting.popleft()
-            running[worker.submit(unanswered[number])] = worker, number
-        ready = wait([*running, *starting], return_when=FIRST_COMPLETED).done.pop()
+        for _ in range(min(room, len(waiting))):
+            worker, number = min(held, key=lambda w: len(held[w]) - w.depth), waiting.popleft()
+            held[worker][worker.submit(unanswered[number])] = number
+        oldest = {next(iter(own)): worker for worker, own in held.items() if own}
+        ready = wait([*oldest, *starting], return_when=FIRST_COMPLETED).done.pop()
         if ready in starting:
-            free.append(starting.pop(ready))
+            starting[ready].answer(ready)
+            held[starting.pop(ready)] = {}
             continue
-        worker, number = running.pop(ready)
+        worker = oldest[ready]
         if (answer := worker.answer(ready)) is None:
-            failures[number] += 1
-            if failures[number] >= _ATTEMPTS:
-                raise TailwhError(
-                    f"Workers died {_ATTEMPTS} times on the same rows, perhaps for lack of "
-                    "memory. Lower --workers or --batch-tokens, and run the command again."
-                )
-            notify("A worker died. Its work is being redone.")
-            waiting.appendleft(number)
+            count_death(deaths, held[worker][ready], notify)
+            waiting.extendleft(reversed(held.pop(worker).values()))
             starting[worker.start()] = worker
             continue
-        free.append(worker)
-        finished[number], notices = answer
-        for notice in notices:
-            if notice not in said:
-                said.add(notice)
-                notify(notice)
+        finished[held[worker].pop(ready)] = notify.result(answer)
         while (first := next(iter(unanswered), None)) in finished:
             del unanswered[first]
             yield finished.pop(first)

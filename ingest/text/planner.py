@@ -1,6 +1,6 @@
 """A corpus as a stream of blocks: the windows that are batched together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -10,6 +10,7 @@ from tailwh.ingest.text.sequences import Sequencer
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing, unit_of
 from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.storage.ranges import PARTITION_ROWS
 
 _TOKENIZE_CHARACTERS = 2**18
 _TOKENIZE_DOCUMENTS = 2**12
@@ -24,6 +25,10 @@ def _size(document: Document) -> int:
     for message in document.messages or ():
         size += len(message.get("content") or "") + 20
     return size
+
+
+def no_tokens(corpus: Documents) -> TailwhError:
+    return TailwhError(f"The corpus {corpus.label} has no tokens to score.")
 
 
 def windows_of(sequence: TokenSequence, windowing: Windowing) -> Iterator[Window]:
@@ -62,11 +67,11 @@ class Planner:
         self.estimated_rows: int | None = None
         self.corpus_rows: int | None = None  # known once the last block is out
 
-    def _batches(self, first_doc: int) -> Iterator[list[Document]]:
+    def _batches(self, documents: Iterable[Document]) -> Iterator[list[Document]]:
         batch: list[Document] = []
         characters = 0
         try:
-            for document in islice(self.corpus, first_doc, None):
+            for document in documents:
                 batch.append(document)
                 characters += _size(document)
                 if characters >= _TOKENIZE_CHARACTERS or len(batch) >= _TOKENIZE_DOCUMENTS:
@@ -77,22 +82,65 @@ class Planner:
             raise
         yield batch
 
-    def sequences(self, doc: int = 0, row: int = 0) -> Iterator[TokenSequence]:
-        for batch in self._batches(doc):
+    def numbered(
+        self, corpus: Documents, skipped: int, doc: int, row: int
+    ) -> Iterator[TokenSequence]:
+        """`doc` and `row` are the numbers of the first document that is not skipped."""
+        for batch in self._batches(islice(corpus, skipped, None)):
             sequences, refusal = self._sequencer.up_to_refusal(batch)
             for sequence in sequences:
                 sequence.doc, sequence.first_row = doc, row
                 doc, row = doc + 1, row + sequence.rows
-            if fraction := self.corpus.fraction_read():
+            if fraction := corpus.fraction_read():
                 self.estimated_rows = round(row / fraction)
             yield from sequences
             if refusal:
                 raise refusal
 
+    def sequences(self, doc: int = 0, row: int = 0) -> Iterator[TokenSequence]:
+        return self.numbered(self.corpus, doc, doc, row)
+
+    def count(self, corpus: Documents, most: int) -> tuple[int, TailwhError | None]:
+        """Its rows, until there are `most` or a record is refused."""
+        rows = 0
+        try:
+            for sequence in self.numbered(corpus, 0, 0, 0):
+                if (rows := rows + sequence.rows) >= most:
+                    break
+        except TailwhError as refusal:
+            return rows, refusal
+        return rows, None
+
     def blocks(self, first_doc: int = 0, first_row: int = 0) -> Iterator[Block]:
         """From a document whose first row is known. Only the first block may then be cut short."""
-        block, key = Block(0, first_row, first_row), None
-        for sequence in self.sequences(first_doc, first_row):
+        for block, is_last in self._gathered(self.sequences(first_doc, first_row), first_row, 0):
+            if is_last:
+                if not block.end:
+                    raise no_tokens(self.corpus)
+                self.estimated_rows = self.corpus_rows = block.end
+            yield block
+
+    def partition_blocks(
+        self, partition: Documents, skipped: int, doc: int, row: int
+    ) -> Iterator[Block]:
+        """The last one takes in the numbers that are left over, so that the run has no gap."""
+        origin = row - row % PARTITION_ROWS
+        sequences = self.numbered(partition, skipped, doc, row)
+        for block, is_last in self._gathered(sequences, row, origin):
+            if block.end >= origin + PARTITION_ROWS:
+                raise TailwhError(
+                    f"A file of {partition.label} has over {PARTITION_ROWS:,} tokens. Split it."
+                )
+            if is_last:
+                block.end = origin + PARTITION_ROWS
+            yield block
+
+    def _gathered(
+        self, sequences: Iterator[TokenSequence], first_row: int, origin: int
+    ) -> Iterator[tuple[Block, bool]]:
+        """Each block, and whether it is the last."""
+        block, key = Block(unit_of(first_row)[0], first_row, first_row, origin=origin), None
+        for sequence in sequences:
             if not sequence.rows:
                 block.sequences.append(sequence)
             for window in windows_of(sequence, self.windowing):
@@ -102,13 +150,10 @@ class Planner:
                 unit, unit_rows = unit_of(window.row)
                 previous, key = key, (unit, window.row // min(unit_rows, self.block_rows))
                 if previous not in (None, key):
-                    yield block
-                    block = Block(unit, window.row, window.row)
+                    yield block, False
+                    block = Block(unit, window.row, window.row, origin=origin)
                 if not block.sequences or block.sequences[-1] is not sequence:
                     block.sequences.append(sequence)
                 block.windows.append(window)
                 block.unit, block.end = unit, window.row + len(window.scored)
-        if not block.end:
-            raise TailwhError(f"The corpus {self.corpus.label} has no tokens to score.")
-        self.estimated_rows = self.corpus_rows = block.end
-        yield block
+        yield block, True

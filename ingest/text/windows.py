@@ -19,6 +19,8 @@ _CLOSING_LENGTH = 128
 _SMALLEST_UNIT_BITS = 11
 _LARGEST_UNIT_BITS = 20
 _UNITS_PER_DOUBLING_BITS = 4
+_PARTITION_UNIT_BITS = 17
+_UNITS_PER_PARTITION = 17  # about; it only staggers them
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,13 @@ def unit_of(row: int) -> tuple[int, int]:
     """The index and size of the work unit of a window that starts at this row.
 
     Units depend on nothing else, so any set of workers agrees on them. They start small, to
-    spread a short run, and grow, to keep a long one in few files.
+    spread a short run, and grow, to keep a long one in few files. After the first partition
+    they all have one size, which fills a GPU.
     """
+    partition, offset = divmod(row, ranges.PARTITION_ROWS)
+    if partition:
+        unit = partition * _UNITS_PER_PARTITION + (offset >> _PARTITION_UNIT_BITS)
+        return unit, 1 << _PARTITION_UNIT_BITS
     bits = row.bit_length() - 1 - _UNITS_PER_DOUBLING_BITS
     bits = min(max(bits, _SMALLEST_UNIT_BITS), _LARGEST_UNIT_BITS)
     return (row >> bits) + ((bits - _SMALLEST_UNIT_BITS) << _UNITS_PER_DOUBLING_BITS), 1 << bits

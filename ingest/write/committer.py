@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import combine_summaries, commit_part
 
@@ -26,7 +27,7 @@ class Committer:
     def add(self, tables: dict[str, pa.Table], summary: dict[str, Any]) -> None:
         if self._commit and self._commit.done():
             self._await_commit()
-        if self._summaries and self._summaries[-1]["end"] != summary["start"]:
+        if self._summaries and not ranges.joins(self._summaries[-1]["end"], summary["start"]):
             self.flush()
         self._tables.append(tables)
         self._summaries.append(summary)

@@ -25,7 +25,8 @@ def _stretches(block: Block, start: int, end: int) -> Iterator[tuple[TokenSequen
 
 def _anchored(block: Block, start: int, end: int) -> list[TokenSequence]:
     """A document is stored with its first row. One without rows goes with the row before."""
-    return [s for s in block.sequences if start <= max(0, s.first_row - (not s.rows)) < end]
+    origin = block.origin
+    return [s for s in block.sequences if start <= max(origin, s.first_row - (not s.rows)) < end]
 
 
 def keys(block: Block, start: int, end: int) -> Columns:
@@ -86,12 +87,12 @@ def document_columns(block: Block, start: int, end: int) -> Columns:
 
 def summary(block: Block, start: int, end: int) -> dict[str, Any]:
     anchored = _anchored(block, start, end)
-    first, _ = next(_stretches(block, start, end))
+    first = next((sequence for sequence, _ in _stretches(block, start, end)), None)
     return {
         "start": start,
         "end": end,
         "documents": len(anchored),
         "scored_documents": sum(sequence.rows > 0 for sequence in anchored),
-        "first_doc": first.doc,
-        "first_doc_row": first.first_row,
+        "first_doc": first.doc if first else 0,
+        "first_doc_row": first.first_row if first else 0,
     }

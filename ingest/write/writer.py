@@ -31,7 +31,9 @@ class Piece(NamedTuple):
 
 class Writer:
     def __init__(self, output: Output, label: str, dtype: str, texts: tables.TokenTexts) -> None:
-        self._kind, self._label, self._dtype, self._texts = output.kind, label, dtype, texts
+        """`label` and `dtype` are the model's."""
+        self._kind, self._dtype, self._texts = output.kind, dtype, texts
+        self._label = output.label if output.oracle_run else label
         self._spelt: NDArray[np.int64] = np.empty(0, np.int64)  # ids whose texts are stored
         self.committer = Committer(output)
 
@@ -89,4 +91,16 @@ class Writer:
         piece = Piece(block, start, end, tables.keys(block, start, end), values, extras or {})
         made = getattr(self, f"_{self._kind}", self._plain)(piece)
         summary = tables.summary(block, start, end) | {"rows": len(values)} | facts
+        self.committer.add({name: to_table(name, made[name]) for name in made}, summary)
+
+    def add_empty(
+        self, block: Block, start: int, end: int, extras: Mapping[str, Any] | None, **facts: Any
+    ) -> None:
+        """Covers numbers that no row has, as in a partition of empty documents."""
+        made = {}
+        if self._kind == "tokens":
+            made["documents"] = tables.document_columns(block, start, end)
+        if extras and "head" in extras and start == 0:
+            made["head"] = states.head_columns(extras["head"])
+        summary = tables.summary(block, start, end) | {"rows": 0} | facts
         self.committer.add({name: to_table(name, made[name]) for name in made}, summary)

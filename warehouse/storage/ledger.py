@@ -18,7 +18,7 @@ from tailwh.warehouse.storage.store import Stat, Store, digest, encode_json
 
 COMMIT_SUFFIX = ".commit.json"
 DAMAGED_SUFFIX = ".damaged"
-PART_NAME = re.compile(r".*/(\d{15})-(\d{15})-[0-9a-f]+(?=\.)")
+PART_NAME = re.compile(r".*/(\d{15,})-(\d{15,})-[0-9a-f]+(?=\.)")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Ledger:
         self.limit = _stored_rows(summaries.get(f"{self.folder}/limit.json"))
         self.corpus_rows = _stored_rows(summaries.get(f"{self.folder}/end.json"))
         self.notes = _stored_notes(summaries.get(f"{self.folder}/notes.json"))
+        self.stops = _stored_notes(summaries.get(f"{self.folder}/stops.json"))
 
     @cached_property
     def live(self) -> list[Commit]:
@@ -108,21 +109,38 @@ class Ledger:
     def total(self, field: str) -> int:
         return sum(commit.summary[field] for commit in self.live)
 
-    def target(self, limit: int | None) -> int | None:
-        """The rows that a token limit asks for, where that is known yet."""
-        return min((rows for rows in (limit, self.corpus_rows) if rows is not None), default=None)
+    @cached_property
+    def _unbroken(self) -> tuple[int, int]:
+        """The number at which the first gap begins, and how many rows lie before it."""
+        end = self.covered[0][1] if self.covered and self.covered[0][0] == 0 else 0
+        return end, sum(commit.rows for commit in self.live if commit.end <= end)
 
     def holds(self, limit: int | None) -> bool:
-        target = self.target(limit)
-        return target is not None and not ranges.gaps(self.covered, 0, target)
+        """Whether it has the corpus's first `limit` rows, or all of them."""
+        end, rows = self._unbroken
+        if self.corpus_rows is not None and end >= self.corpus_rows:
+            return True
+        return limit is not None and rows >= limit
 
     @property
     def complete(self) -> bool:
         return self.holds(self.limit)
 
     def raised_limit(self, limit: int | None) -> int | None:
-        """A limit never falls below rows already committed, so that a run has no holes."""
+        """A row number that no commit goes beyond."""
         return None if limit is None else max([limit, *(commit.end for commit in self.commits)])
+
+    def ask_for(self, limit: int | None) -> None:
+        """A limit never falls below rows already committed, so that a run has no gaps."""
+        if self.complete and self.holds(limit):
+            return
+        (end, rows), last = self._unbroken, self.raised_limit(0) or 0
+        if limit is None or last <= end:
+            self.set_limit(limit and max(limit, rows))
+        elif last < ranges.PARTITION_ROWS and all(c.rows == c.end - c.start for c in self.live):
+            self.set_limit(max(limit, last))
+        else:  # nobody has counted the rows in its gaps, but the last limit took them in
+            self.set_limit(self.limit and max(limit, self.limit))
 
     def set_limit(self, limit: int | None) -> None:
         if limit != self.limit:
@@ -134,6 +152,11 @@ class Ledger:
         if self.notes | notes != self.notes:
             self.notes |= notes
             self.store.write(f"{self.folder}/notes.json", encode_json(self.notes))
+
+    def add_stop(self, limit: int, number: int) -> None:
+        """The row number at which a limit falls, which took tokenising to find."""
+        self.stops[str(limit)] = number
+        self.store.write(f"{self.folder}/stops.json", encode_json(self.stops))
 
     def set_corpus_rows(self, rows: int) -> None:
         if rows != self.corpus_rows:

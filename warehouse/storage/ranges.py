@@ -5,6 +5,17 @@ from collections.abc import Iterable, Sequence
 
 Range = tuple[int, int]
 
+PARTITION_ROWS = 2**36  # the numbers that each partition of a large corpus has to itself
+
+
+def of_partition(index: int) -> Range:
+    return index * PARTITION_ROWS, (index + 1) * PARTITION_ROWS
+
+
+def joins(end: int, start: int) -> bool:
+    """Whether two parts may become one. None spans partitions, so that each can be counted."""
+    return end == start and start % PARTITION_ROWS != 0
+
 
 def merge(ranges: Iterable[Range]) -> list[Range]:
     merged: list[Range] = []

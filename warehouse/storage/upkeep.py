@@ -57,7 +57,7 @@ def mergeable(ledger: Ledger) -> list[list[Commit]]:
         group_bytes, group_rows = group_bytes + size, group_rows + commit.rows
         if (
             groups
-            and groups[-1][-1].end == commit.start
+            and ranges.joins(groups[-1][-1].end, commit.start)
             and group_rows <= COMPACT_ROWS
             and group_bytes <= COMPACT_BYTES
         ):
