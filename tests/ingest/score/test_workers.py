@@ -2,6 +2,7 @@
 
 import sys
 import time
+import types
 from unittest import mock
 
 import psutil
@@ -12,6 +13,7 @@ from support import assert_same_rows
 
 from tailwh.ingest.score import cluster as clusters
 from tailwh.ingest.score import processes
+from tailwh.warehouse.errors import TailwhError
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +48,7 @@ def test_a_cluster_loses_a_worker_and_no_row(
     result, killed = clusters._Remote.answer, []
 
     def kill_after_the_first_result(self, reference):
-        if not killed:
+        if not killed and reference is not self._started:
             killed.extend(descendants("ray::Actor"))
             for worker in killed:
                 worker.kill()
@@ -89,3 +91,13 @@ def test_local_workers_need_no_ray_and_outlive_a_death(
     assert "ray" not in sys.modules
     assert not descendants(processes.__name__)
     assert_same_rows(wh, undisturbed)
+
+
+def test_a_node_that_cannot_import_tailwh_says_so(two_nodes, wh, small, corpus, monkeypatch):
+    module = types.ModuleType("only_on_the_driver")
+    module.Actor = type("Actor", (clusters.Actor,), {"__module__": module.__name__})
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setattr(clusters, "Actor", module.Actor)
+    with pytest.raises(TailwhError, match="No module named 'only_on_the_driver'") as refusal:
+        wh.ingest(small, corpus, ray=two_nodes.address, workers=1)
+    assert len(str(refusal.value).splitlines()) == 2
