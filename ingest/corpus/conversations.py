@@ -84,6 +84,8 @@ def _message(item: Any, where: str, notices: records.Notices) -> dict[str, Any]:
         if "content" not in spelt and "value" not in spelt:
             found = ", ".join(map(repr, message))
             raise TailwhError(f"{where} has no 'content' or 'value', only {found}.")
+    if content is None and not calls:
+        notices.once("no content", f"{where} has no content. It counts as an empty message.")
     others = jsonable(message, where, _MAX_DEPTH)
     return {"role": role, "content": "" if content is None else _content(content, where), **others}
 

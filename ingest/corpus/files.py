@@ -10,7 +10,7 @@ from tailwh.ingest.corpus.formats import FileReader
 from tailwh.ingest.corpus.locate import locate, split_name
 from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
 from tailwh.ingest.corpus.pieces import cut
-from tailwh.ingest.corpus.records import Notices, Piece, Record, Source
+from tailwh.ingest.corpus.records import Notices, Piece, Record, Source, valid_text
 
 _TABLE_OPTIONS = FIELD_OPTIONS | {"encoding", "delimiter", "quoting", "header_row"}
 _ACCEPTS = {
@@ -60,7 +60,7 @@ def open_files(spec: str, options: ReadOptions, notices: Notices) -> Source:
     # Names count only where they reach `meta`, so a renamed file is the same corpus.
     names = _short_names(readers) if "text" in kinds and len(readers) > 1 else None
     for reader, name in zip(readers, names or [], strict=False):
-        reader.short_name = name if reader.kind == "text" else None
+        reader.short_name = valid_text(name) if reader.kind == "text" else None
     files = _Files(readers)
     last = os.path.basename(os.path.abspath(spec.split("*")[0]))
     return Source(

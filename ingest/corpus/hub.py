@@ -1,13 +1,15 @@
 """Corpora read through `datasets`: Hub data sets, the built-ins there, and saved folders."""
 
+import atexit
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from tailwh.ingest.corpus.arrow import BATCH_ROWS, read_batches
 from tailwh.ingest.corpus.hub_cache import Batches, HubCache
@@ -43,6 +45,7 @@ BUILT_IN = {
 }
 _ARTICLE_HEADING = re.compile(r" = ([^=].*) = \n")
 _HUB_TIMEOUT_SECONDS = 10
+_STREAMS: WeakSet[Any] = WeakSet()
 
 
 @contextmanager
@@ -127,7 +130,17 @@ def _load(address: Address, label: str) -> Any:
 
 def _stream(dataset: Any, label: str) -> Batches:
     with _dataset_errors(label):
-        yield from dataset.with_format("arrow").iter(BATCH_ROWS)
+        batches = dataset.with_format("arrow").iter(BATCH_ROWS)
+        _STREAMS.add(batches)
+        yield from batches
+
+
+@atexit.register
+def _close_streams() -> None:
+    """One that is left until Python has taken pyarrow apart complains as it closes."""
+    for batches in list(_STREAMS):
+        with suppress(ValueError):  # another thread is still in it
+            batches.close()
 
 
 def _rows_in(dataset: Any) -> int | None:

@@ -34,10 +34,25 @@ class Rendered(NamedTuple):
     left_out: str | None  # what the template makes no use of
 
 
+def _renderer(template: Template, tokenizer: Tokenizer) -> Callable[..., str]:
+    """The templates of some multimodal models read a content only as a list of parts."""
+    plain = partial(template.render, tokenizer.original)
+
+    def in_parts(messages: list[Message], **settings: Any) -> str:
+        parted = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+        return plain(parted, **settings)
+
+    for render in (plain, in_parts):
+        with suppress(TemplateFailed):
+            if _PROBE in render([_ASKED, _ANSWER]):
+                return render
+    return plain
+
+
 class Chat:
     def __init__(self, template: Template, tokenizer: Tokenizer) -> None:
         self.template, self._controls = template, tokenizer.control_pattern
-        self._render = partial(template.render, tokenizer.original)
+        self._render = _renderer(template, tokenizer)
         self._name = f"chat template of {tokenizer.label}"
         try:
             self.sample = self._render([_ASKED, _ANSWER])
@@ -55,6 +70,7 @@ class Chat:
         self._opening = before[len(before.rstrip(" ")) :]
         if before.startswith(prompted) and prompted != unprompted:
             self._opening = before[len(prompted) :]
+        self._header_length = len(prompted) - len(commonprefix([prompted, unprompted]))
         eos = tokenizer.original.eos_token
         self.ending = self._ending(after, continued.partition(_PROBE)[2], eos)
 
@@ -105,16 +121,23 @@ class Chat:
         self, render: Render, messages: list[Message], index: int, text: str
     ) -> Turn | None:
         # Later messages may depend on this one, as a tool's answer on its call. Then cut them off.
-        for rest in (messages[index + 1 :], []):
+        rests: list[list[Message]] = [messages[index + 1 :], []]
+        calls = bool(messages[index].get("tool_calls"))
+        for rest in reversed(rests) if calls else rests:
             with suppress(TemplateFailed):
                 real = text if rest else render(messages[: index + 1])
                 before, *after = render([*messages[:index], _ANSWER, *rest]).split(_PROBE)
-                if len(after) == 1:
-                    head, tail = self._outside(before, after[0])
-                    end = len(real) - len(tail)
-                    encloses = real.startswith(head) and real.endswith(tail) and len(head) <= end
-                    if encloses and text.startswith(real[:end]):
-                        return Turn(index, len(head), end)
+                if len(after) != 1:
+                    continue
+                head, tail = self._outside(before, after[0])
+                if calls and not rest and not real.endswith(tail):
+                    tail = ""  # the turn stays open for the tool's answer
+                # A header may close an empty line of thought, where this message has a real one.
+                start = len(head) if real.startswith(head) else len(commonprefix([head, real]))
+                end = len(real) - len(tail)
+                encloses = len(head) - self._header_length <= start <= end and real.endswith(tail)
+                if encloses and text.startswith(real[:end]):
+                    return Turn(index, start, end)
         return None
 
     def _turn_by_turn(self, render: Render, messages: list[Message], text: str) -> Rendered:

@@ -58,7 +58,9 @@ def _for_conversations(
     if template.tells_the_date:
         notify(f"The chat template of {label} asks for the date. It is always {DATE:%d %B %Y}.")
     turn_ends = [tokenizer.controls[s] for s in tokenizer.control_pattern.findall(chat.ending)]
-    if not turn_ends:
+    if not chat.ending:
+        notify(f"The chat template of {label} puts nothing after a turn, so its end gets no row.")
+    elif not turn_ends:
         notify(
             f"The assistant's turns end in {chat.ending!r}, which is no special token of {label}. "
             "It is scored as text."

@@ -41,10 +41,8 @@ def by_hand(model, tokenizer, text, prompt="", context=64, stride=64):
     start = tokenizer.bos_token_id if pinned else tokenizer.eos_token_id
     ids = [start, *tiny.encode(tokenizer, prompt + text)]
     logits = [row for row, _ in tiny.own_logits(model, ids, context, stride, pinned)]
-    if len(ids) <= context:
-        last = ids
-    else:  # what follows the text is predicted in the last window, or in a new one if that is full
-        last = [start, *ids[1 - context :]] if pinned else ids[-context:]
+    # What follows the text is predicted in the last window, or in a new one if that is full.
+    last = [start, *ids[-context:][1:]] if pinned else ids[-context:]
     with torch.no_grad():
         logits.append(model(torch.tensor([last])).logits[0, -1].numpy())
     logprobs = log_softmax(np.array(logits, np.float64), axis=1)
