@@ -224,4 +224,8 @@ def _download(chunks: list[Tensor]) -> NDArray[Any]:
 @contextmanager
 def open_scorer(setup: Setup, notify: Notify) -> Iterator[Scorer]:
     with quiet_libraries(), ExitStack() as undo:
+        if devices.kind_of(setup.device) != "cuda":
+            from tailwh.ingest.kernels.cpu.compiling import announced
+
+            undo.enter_context(announced(notify))
         yield Scorer(setup, undo, notify)

@@ -1,13 +1,24 @@
-"""A body's linear layers on oneDNN. On AMD's AVX-512 cores it is twice as fast as torch's MKL.
+"""A body's linear layers on oneDNN, where that beats torch's MKL: on AMD's AVX-512 cores.
 
-Weights are read where they lie. Packing them would gain a tenth, but needs a second copy.
+On Intel's, MKL is up to twice as fast as oneDNN on these weights. The choice goes by vendor and not
+by a timing, so that a resumed run keeps its bits. Weights are read where they lie: packing them
+would gain a tenth, but needs a second copy.
 """
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
+
+
+@cache
+def _prefers_onednn() -> bool:
+    from llvmlite.binding import get_host_cpu_name
+
+    is_amd = str(get_host_cpu_name()).startswith("znver")
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def applies(module: Any) -> bool:
@@ -18,7 +29,7 @@ def applies(module: Any) -> bool:
         and type(module.weight) is torch.nn.Parameter
         and module.weight.is_cpu
         and module.weight.dtype == torch.float32
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and _prefers_onednn()
     )
 
 
