@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +16,7 @@ from tailwh.ingest.corpus import records
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.lots import Lot, deal
 from tailwh.ingest.score.workers import Handle, Message, Relay, count_death, in_order
+from tailwh.ingest.stages import Scores, Task
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.outputs import Output
 
@@ -61,6 +62,10 @@ class Crew:
         self._probe.place()
         messages = (partial(shift.count, partition, most) for partition in partitions)
         return list(in_order(self._workers, self._notify, messages))
+
+    def score(self, tasks: Iterator[Task]) -> Iterator[Scores]:
+        """For a driver that has to plan and write after all."""
+        return in_order(self._workers, self._notify, tasks)
 
     def _ask(self, worker: Handle, message: Message) -> None:
         self._asked[worker.submit(message)] = worker

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 
 from tailwh.ingest import numbering
 from tailwh.ingest.backlog import Backlog
@@ -43,21 +42,24 @@ class Filling:
         self._backlog, self._members, self._setup = backlog, members, setup
         self._observer, self._outcome = observer, outcome
         self._marks = numbering.marks(backlog.partitions)
+        self._stack = ExitStack()
+        self._crew: Crew | None = None
 
     def run(self, shard: tuple[int, int], pool: engines.Pool | None) -> None:
-        backlog, reason = self._backlog, "the rows that are left lie in too few partitions."
-        if pool and backlog.partitioned:
-            try:
-                if self._on_crew(shard, pool):
-                    return
-            except OutOfReach as error:
-                reason = f"one cannot do so itself. {str(error).rstrip('.')}."
-                backlog.reload()
-        backlog.find_end(backlog.count_here, 1, self._observer)
-        if lots := backlog.lots(shard):
-            if pool:
-                self._observer.notice(f"{_SERVING}, because {reason}")
-            self._here(lots, pool)
+        backlog, reason = self._backlog, "the rows that are left lie in too few partitions"
+        with self._stack:
+            if pool and backlog.partitioned:
+                try:
+                    if self._on_crew(shard, pool):
+                        return
+                except OutOfReach as error:
+                    reason = f"one cannot do so itself. {str(error).rstrip('.')}"
+                    backlog.reload()
+            backlog.find_end(backlog.count_here, 1, self._observer)
+            if lots := backlog.lots(shard):
+                if pool:
+                    self._observer.notice(f"{_SERVING}, because {reason}.")
+                self._here(lots, pool)
 
     def _progress(self, lots: list[Lot]) -> Callable[[int], None]:
         backlog = self._backlog
@@ -89,16 +91,20 @@ class Filling:
 
         def start_engine(stack: ExitStack) -> Engine:
             self._announce_states()
+            if self._crew:  # its models are loaded already
+                return self._crew.score
             return engines.start_engine(self._setup, pool, self._observer, stack)
 
         pipeline.run(map(backlog.share, lots), start_engine)
         self._outcome.rows_scored += pipeline.rows_scored
         self._outcome.scoring_seconds += pipeline.seconds
 
-    def _hire(self, pool: engines.Pool, stack: ExitStack) -> Crew:
+    def _hired(self, pool: engines.Pool) -> Crew:
+        if self._crew:
+            return self._crew
         backlog, planner = self._backlog, self._backlog.planner
         first = next(iter(backlog.outputs.values()))
-        probe = Probe(first, stack)
+        probe = Probe(first, self._stack)
         brief = Brief(
             warehouse=first.store.root,
             probe=probe.key,
@@ -109,27 +115,26 @@ class Filling:
             windowing=planner.windowing,
             block_rows=planner.block_rows,
         )
-        workers = pool.workers(replace(self._setup, brief=brief), stack)
-        return Crew(workers, probe, self._observer.notice)
+        workers = pool.workers(replace(self._setup, brief=brief), self._stack)
+        self._crew = Crew(workers, probe, self._observer.notice)
+        return self._crew
 
     def _on_crew(self, shard: tuple[int, int], pool: engines.Pool) -> bool:
         """False if there is too little for that."""
         backlog = self._backlog
-        with ExitStack() as stack:
-            hired = cache(partial(self._hire, pool, stack))
-            if backlog.needs_counting and (backlog.limit or 0) > _COUNTED_HERE:
-                backlog.find_end(hired().count, pool.count, self._observer)
-            else:
-                backlog.find_end(backlog.count_here, 1, self._observer)
-            if not are_enough(lots := backlog.lots(shard), pool.count):
-                return False
-            progress = self._progress(lots)
-            self._announce_states()
-            self._observer.stage("Loading weights")
-            crew, began = hired(), time.monotonic()
-            try:
-                crew.fill(backlog, lots, progress)
-            finally:
-                self._outcome.rows_scored += crew.rows_scored
-                self._outcome.scoring_seconds += time.monotonic() - began
+        if backlog.needs_counting and (backlog.limit or 0) > _COUNTED_HERE:
+            backlog.find_end(self._hired(pool).count, pool.count, self._observer)
+        else:
+            backlog.find_end(backlog.count_here, 1, self._observer)
+        if not are_enough(lots := backlog.lots(shard), pool.count):
+            return False
+        progress = self._progress(lots)
+        self._announce_states()
+        self._observer.stage("Loading weights")
+        crew, began = self._hired(pool), time.monotonic()
+        try:
+            crew.fill(backlog, lots, progress)
+        finally:
+            self._outcome.rows_scored += crew.rows_scored
+            self._outcome.scoring_seconds += time.monotonic() - began
         return True

@@ -1,5 +1,6 @@
 """Plans, scores and writes shares of a corpus. Planning and writing overlap with scoring."""
 
+import gc
 import threading
 import time
 from collections import deque
@@ -25,6 +26,13 @@ def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[It
     while (item := upcoming.result()) is not None:
         upcoming = thread.submit(lambda: next(items, None))
         yield item
+
+
+def _spare_the_collector(stack: ExitStack) -> None:
+    """Short documents make many objects, and each full collection would visit all of torch's."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        stack.callback(gc.unfreeze)
 
 
 class Pipeline:
@@ -91,6 +99,7 @@ class Pipeline:
             if (first := next(tasks, None)) is None:
                 return
             engine = start_engine(stack)
+            _spare_the_collector(stack)
             began = time.monotonic()
             self._on_progress(0)
             writes: deque[Future[None]] = deque()

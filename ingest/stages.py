@@ -127,10 +127,13 @@ class Scores:
     def values(self, measure: Measure, start: int, end: int) -> NDArray[Any]:
         """One line for each of these rows, in order."""
         self.wait()
-        rows, values = map(np.concatenate, zip(*self.batches[measure], strict=True))
-        order = np.argsort(rows)
-        first, last = np.searchsorted(rows[order], [start, end])
-        return np.asarray(values[order[first:last]])
+        batches, rows = self.batches[measure], self.rows(measure)
+        # Scattered into place, since a spectrum's lines are too long to be copied twice.
+        lines = np.empty((len(rows), *batches[0][1].shape[1:]), batches[0][1].dtype)
+        for numbers, values in batches:
+            lines[np.searchsorted(rows, numbers)] = values
+        first, last = np.searchsorted(rows, [start, end])
+        return lines[first:last]
 
 
 Engine = Callable[[Iterator[Task]], Iterator[Scores]]  # answers in the tasks' order

@@ -1,24 +1,23 @@
 """Where a file can be cut, and how many records lie between two cuts, without parsing them."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from tailwh.ingest.corpus import arrow, records
+from tailwh.ingest.corpus import arrow, records, tallies
 from tailwh.ingest.corpus.formats import FileReader
-from tailwh.ingest.corpus.json_values import MAX_RECORD_CHARACTERS
 from tailwh.ingest.corpus.partitions import Totals
-from tailwh.ingest.corpus.plain import bounded_lines
 from tailwh.ingest.corpus.records import Piece, Record
+from tailwh.ingest.corpus.streams import Slice
 from tailwh.warehouse.errors import TailwhError
 
 _COMPRESSION_RATIO = 4
 _LINE_END = re.compile(rb"\n")
 # Within a JSON value a comma would stand between the braces, and a string has no line break.
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*\n(?=\{)")
-_OBJECTS_ON_ONE_LINE = re.compile(r'\}[ \t]*\{[ \t]*["}]')
 
 
 class WholeFile(Piece):
@@ -52,11 +51,6 @@ class RowGroups(Piece):
         return _as_counted(self._reader.records(self._span, self._rows.start), self, self._reader)
 
 
-class _Tally(NamedTuple):
-    lines: int
-    records: int
-
-
 class Lines(Piece):
     """A span of a file with a record on each line, or all of it. Counted by its lines."""
 
@@ -77,23 +71,20 @@ class Lines(Piece):
         return self._reader.records(self._span, self._lines_before())
 
     @cached_property
-    def _tally(self) -> _Tally:
-        """Its records are -1 if some line is not one whole object."""
-        reader, lines, count, regular = self._reader, 0, 0, True
-        is_json = reader.kind == "json"
+    def _tally(self) -> tallies.Tally:
+        reader, span, is_json = self._reader, self._span, self._reader.kind == "json"
         with reader.open() as data:
-            stream = reader.text(data, self._span)
-            for line in map(str.strip, bounded_lines(stream, reader.name, MAX_RECORD_CHARACTERS)):
-                lines += 1
-                count += bool(line)
-                if is_json and line and regular:
-                    is_object = line[0] == "{" and line[-1] == "}"
-                    regular = is_object and not _OBJECTS_ON_ONE_LINE.search(line)
-        return _Tally(lines, count if regular else -1)
+            if reader.encoding(data).startswith("utf-8"):
+                data.seek(0)
+                own = data if span is None else io.BufferedReader(Slice(data, span))
+                at_start = span is None or not span.start
+                if tally := tallies.of_utf8(own, reader.name, at_start=at_start, is_json=is_json):
+                    return tally
+            return tallies.of_text(reader.text(data, span), reader.name, is_json=is_json)
 
     def count(self) -> int:
-        if self._tally.records < 0:
-            self._tally = self._tally._replace(records=sum(1 for _ in self._read()))
+        if not self._tally.is_sure:
+            self._tally = self._tally._replace(records=sum(1 for _ in self._read()), is_sure=True)
         return self._tally.records
 
     def records(self) -> Iterator[Record]:

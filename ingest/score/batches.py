@@ -15,13 +15,14 @@ class Batch:
     def __init__(self, windows: list[Window]) -> None:
         length = windows[0].length
         self.tokens = np.zeros((len(windows), length + 1), np.int64)
-        for padded, window in zip(self.tokens, windows, strict=True):
-            padded[: len(window.tokens)] = window.tokens
+        filled = np.arange(length + 1) < np.array([len(w.tokens) for w in windows])[:, None]
+        self.tokens[filled] = np.concatenate([window.tokens for window in windows])
         self.prefixed = np.array([window.prefixed for window in windows])
 
-        owner = np.repeat(np.arange(len(windows)), [len(window.scored) for window in windows])
+        sizes = np.array([len(window.scored) for window in windows])
+        owner = np.repeat(np.arange(len(windows)), sizes)
         place = np.concatenate([window.scored for window in windows])
-        step = np.concatenate([np.arange(len(window.scored)) for window in windows])
+        step = np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
         self.doc, first_pos, first_row = np.array([(w.doc, w.pos, w.row) for w in windows])[owner].T
         self.pos, self.rows = first_pos + step, first_row + step
         self.gold = self.tokens[owner, place + 1]

@@ -49,7 +49,8 @@ class _Remote:
 
     def start(self) -> Future[Any]:
         # Ray fails calls to a restarting worker at once, and a restart can take any time.
-        self._started = self._actor.up.options(max_task_retries=-1).remote().future()
+        up = self._actor.up.options(max_task_retries=-1).remote()
+        self._started = cast(Future[Any], up.future())
         return self._started
 
     def submit(self, message: Message) -> Future[Any]:

@@ -34,6 +34,16 @@ def no_tokens(corpus: Documents) -> TailwhError:
 def windows_of(sequence: TokenSequence, windowing: Windowing) -> Iterator[Window]:
     """The last one also predicts what follows the document, which the word correction needs."""
     ids, done = sequence.ids, 0
+    if len(ids) <= windowing.context and len(sequence.intervals) == 1:  # as below, but sooner
+        ((first, last),) = sequence.intervals
+        if 0 < first < last:
+            tokens, scored = (
+                np.concatenate([ids[:last], _NO_TARGET]),
+                np.arange(first - 1, last - 1),
+            )
+            place = sequence.doc, sequence.first_pos, sequence.first_row
+            yield Window(tokens, scored, True, *place, closes=True)
+            return
 
     def window(start: int, tokens: Ints, targets: Ints, *, closes: bool) -> Window:
         prefixed = start == 0 or windowing.prefix_every_window

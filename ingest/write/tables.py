@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,10 @@ def _anchored(block: Block, start: int, end: int) -> list[TokenSequence]:
 def keys(block: Block, start: int, end: int) -> Columns:
     windows = block.windows
     sizes = np.array([len(window.scored) for window in windows])
-    doc, first_pos, first_row = np.repeat([(w.doc, w.pos, w.row) for w in windows], sizes, axis=0).T
+    doc, first_pos, first_row = (
+        np.fromiter(map(attrgetter(name), windows), np.int64).repeat(sizes)
+        for name in ("doc", "pos", "row")
+    )
     step = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
     place, row = np.concatenate([window.scored for window in windows]), first_row + step
     wanted = slice(*np.searchsorted(row, [start, end]))
@@ -67,6 +71,12 @@ def text_columns(block: Block, start: int, end: int) -> Columns:
     return joined
 
 
+def _lists(arrays: list[Ints]) -> pa.Array:
+    edges = np.cumsum([0, *map(len, arrays)])
+    joined = np.concatenate([np.empty(0, np.int64), *arrays])
+    return pa.ListArray.from_arrays(edges.astype(np.int32), joined.astype(np.int32))
+
+
 def document_columns(block: Block, start: int, end: int) -> Columns:
     anchored = _anchored(block, start, end)
     encoded = [sequence.document.text.encode() for sequence in anchored]
@@ -77,7 +87,7 @@ def document_columns(block: Block, start: int, end: int) -> Columns:
         "bytes": list(map(len, encoded)),
         "meta": [sequence.document.meta for sequence in anchored],
         "source": [_source(sequence.document) for sequence in anchored],
-        "ids": [sequence.ids.astype(np.int32) for sequence in anchored],
+        "ids": _lists([sequence.ids for sequence in anchored]),
         "intervals": [list(chain(*sequence.intervals)) for sequence in anchored],
         "first_row": [sequence.first_row for sequence in anchored],
         "all_rows": [sequence.rows for sequence in anchored],

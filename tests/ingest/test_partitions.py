@@ -1,13 +1,15 @@
 """A corpus in partitions gives the rows of an unsplit one, however the work is shared out."""
 
 import gzip
+import io
 import json
 import os
+import random
 import shutil
 import sys
 from collections import Counter
-from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -18,7 +20,7 @@ from support import assert_same_rows, contents
 import tailwh
 from tailwh import TailwhError
 from tailwh.ingest import crew, filling, shift
-from tailwh.ingest.corpus import records
+from tailwh.ingest.corpus import records, tallies
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.lots import Lot, deal
@@ -156,10 +158,19 @@ def write_corpus(kind, folder):
     return str(path), {"lines": True} if kind == "txt" else {}
 
 
-KINDS = ["jsonl", "json", "txt", "parquet", "files"]
+@pytest.mark.parametrize("is_json", [True, False])
+def test_counting_bytes_agrees_with_counting_text(is_json, monkeypatch):
+    monkeypatch.setattr(tallies, "_CHUNK_BYTES", 12)
+    odd = ["\n", "\r", "\r\n", " \n", "\u2003\n", "é\n", "\ufeff\n", '{}{"a":1}\n', "{\n", "\x1c\n"]
+    rng, chances = np.random.default_rng(0), [0.8] + [0.02] * len(odd)
+    for _ in range(300):
+        data = "".join(rng.choice(['{"a":1}\n', *odd], 8, p=chances)).encode()
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
+        ours = tallies.of_utf8(io.BytesIO(data), "", at_start=True, is_json=is_json)
+        assert ours == tallies.of_text(text, "", is_json=is_json), data
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["jsonl", "json", "txt", "parquet", "files"])
 def test_partitions_hold_the_corpus_and_know_their_first_document(kind, tmp_path):
     path, options = write_corpus(kind, tmp_path)
     corpus = open_corpus(path, ReadOptions(**options), print)
@@ -288,6 +299,22 @@ def test_ctrl_c_keeps_every_scored_block(wh, small, path, unsplit, monkeypatch):
 
 
 @slow
+def test_whatever_a_kill_loses_is_made_again_bit_for_bit(wh, folder, small, path, monkeypatch):
+    monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
+    monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
+    wh.ingest(small, path, max_tokens=5000)
+    before = [contents(wh, view) for view in ("tokens", "documents")]
+    files = sorted(folder.rglob("*.commit.json"))
+    for lost in random.Random(0).sample(files, len(files) // 3):
+        lost.unlink()
+    assert status(wh)[0][0] == "partial"
+    wh.ingest(small, path, max_tokens=5000)
+    for view, rows in zip(("tokens", "documents"), before, strict=True):
+        assert_frame_equal(contents(wh, view), rows, check_exact=True)
+    assert {output.ledger.rows for output in Inventory(wh._service.store).outputs} == {5000}
+
+
+@slow
 def test_upkeep(wh, cli, folder, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 9)
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
@@ -357,10 +384,6 @@ def test_states_fill_in_and_replay(wh, small, other, path, split):
     assert worst.item() < 1e-3
 
 
-def forbid_writing_here(monkeypatch):
-    monkeypatch.setattr(Writer, "add", lambda *_, **__: pytest.fail("the driver wrote rows"))
-
-
 @slow
 def test_workers_fill_their_own_partitions_and_outlive_a_death(
     wh, folder, small, other, path, split, tokenised, monkeypatch, capfd
@@ -375,7 +398,7 @@ def test_workers_fill_their_own_partitions_and_outlive_a_death(
 
     monkeypatch.setattr(crew.Crew, "_ask", kill_one_at_its_second_share)
     monkeypatch.setattr(filling, "_COUNTED_HERE", 0)
-    forbid_writing_here(monkeypatch)
+    monkeypatch.setattr(Writer, "add", lambda *_, **__: pytest.fail("the driver wrote rows"))
     tokenised.clear()
     wh.ingest(small, path, oracle=other, workers=2, max_tokens=10**6)
     assert capfd.readouterr().err.count("A worker died") == 1
@@ -414,5 +437,5 @@ def test_a_worker_that_sees_only_a_copy_is_served_by_the_driver(
     monkeypatch.setattr(filling, "Brief", elsewhere)
     wh.ingest(small, path, oracle=other, workers=1)
     assert "does not see the warehouse" in capfd.readouterr().err
-    assert not list(Path(copy).rglob("*.parquet"))
+    assert not list(copy.rglob("*.parquet"))
     assert_same_rows(wh, split)

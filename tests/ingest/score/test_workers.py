@@ -11,8 +11,11 @@ import ray
 from ray.cluster_utils import Cluster
 from support import assert_same_rows
 
+import tailwh
+from tailwh.ingest.corpus import records
 from tailwh.ingest.score import cluster as clusters
 from tailwh.ingest.score import processes
+from tailwh.ingest.write.writer import Writer
 from tailwh.warehouse.errors import TailwhError
 
 pytestmark = pytest.mark.slow
@@ -93,11 +96,20 @@ def test_local_workers_need_no_ray_and_outlive_a_death(
     assert_same_rows(wh, undisturbed)
 
 
-def test_a_node_that_cannot_import_tailwh_says_so(two_nodes, wh, small, corpus, monkeypatch):
+def test_a_cluster_names_an_import_error_and_fills_partitions(
+    two_nodes, wh, small, other, corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(records, "PARTITION_BYTES", 4000)
     module = types.ModuleType("only_on_the_driver")
     module.Actor = type("Actor", (clusters.Actor,), {"__module__": module.__name__})
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setattr(clusters, "Actor", module.Actor)
-    with pytest.raises(TailwhError, match="No module named 'only_on_the_driver'") as refusal:
-        wh.ingest(small, corpus, ray=two_nodes.address, workers=1)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, module.__name__, module)
+        patch.setattr(clusters, "Actor", module.Actor)
+        with pytest.raises(TailwhError, match="No module named 'only_on_the_driver'") as refusal:
+            wh.ingest(small, corpus, ray=two_nodes.address, workers=1)
     assert len(str(refusal.value).splitlines()) == 2
+
+    (alone := tailwh.connect(tmp_path / "alone")).ingest(small, corpus, oracle=other)
+    monkeypatch.setattr(Writer, "add", lambda *_, **__: pytest.fail("the driver wrote rows"))
+    wh.ingest(small, corpus, oracle=other, ray=two_nodes.address)
+    assert_same_rows(wh, alone)
