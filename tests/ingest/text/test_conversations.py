@@ -11,7 +11,7 @@ import tiny
 import torch
 import transformers
 from scipy.special import log_softmax
-from support import contents
+from support import ROOT, contents
 
 from tailwh import TailwhError
 from tailwh.ingest.corpus.options import ReadOptions
@@ -327,3 +327,36 @@ def test_a_base_model_against_its_tuned_version(models, wh, cli, tmp_path):
 
     shown = cli("show", "tuned-c", 0, "--cut", "top_p=1e-9").out
     assert shown.startswith("<|start|>user↵\nHi<|end|>↵\n<|start|>assistant↵\n⟦H")
+
+
+@pytest.mark.slow
+def test_the_cookbooks_recipes(models, wh):
+    base, tuned = models
+    page = (ROOT / "docs/cookbook.md").read_text()
+    for real, stand_in in {
+        "HuggingFaceTB/SmolLM2-135M-Instruct": tuned,
+        "HuggingFaceTB/SmolLM2-135M": base,
+        "distilbert/distilgpt2": base,
+        "docs/guides/data": f"{ROOT}/docs/guides/data",
+    }.items():
+        page = page.replace(real, stand_in)
+
+    def cook(title):
+        made = {}
+        exec(re.search(f"## {title}.*?```python\n(.*?)```", page, re.DOTALL)[1], made)
+        return made, [contents(wh, "tokens", f"run = '{run}'") for run in made["runs"]]
+
+    made, (ours, theirs) = cook("A base model against")
+    gains = [(theirs["entropy"] - ours["entropy"]).filter(ours["turn"] == n) for n in (1, 3)]
+    assert made["result"]["diff"].to_list() == pytest.approx([g.mean() for g in gains], abs=1e-5)
+
+    made, (rows,) = cook("Score the ids")
+    assert rows["token_id"].to_list() == torch.cat([s["ids"] for s in made["samples"]]).tolist()
+    assert rows["context"][0] == made["start"]["input_ids"].shape[1]
+
+    made, (rows,) = cook("Surprisal beside")
+    assert made["result"].select(made["times"].columns).equals(made["times"])
+    assert made["result"]["surprisal"].sum() == pytest.approx(
+        -rows["gold_logprob"].sum() / np.log(2)
+    )
+    assert made["result"]["previous"].is_null().to_list() == [True, False, False, True, False]
