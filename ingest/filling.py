@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from tailwh.ingest import numbering
 from tailwh.ingest.backlog import Backlog
@@ -66,9 +67,11 @@ class Filling:
         backlog.sample()
         label = " + ".join(dict.fromkeys(output.run for output in backlog.outputs.values()))
         estimate = backlog.estimated_work(lots)
+        # Once a second is enough: it visits every partition, and many workers report.
+        total_at = lru_cache(1)(lambda _: estimate())
 
         def report(done: int) -> None:
-            total = estimate()
+            total = total_at(int(time.monotonic()))
             self._observer.progress(label, done, None if total is None else max(total, done))
 
         return report
