@@ -21,6 +21,7 @@ from tailwh.warehouse.storage.store import Store
 
 _TEXT_COLUMNS = ["token_id", "byte_start", "byte_end"]
 _RESCORED_ROWS = 256
+_STEPS = {"bfloat16": 2.0**-8, "float16": 2.0**-11}  # between their values from 0.5 to 1
 
 
 def _overlapping(sequences: Iterator[TokenSequence], commit: Commit) -> Iterator[TokenSequence]:
@@ -51,6 +52,20 @@ def _misread(run: Output, planner: Planner) -> str | None:
         beyond = today[-1].first_row + today[-1].rows > ledger.live[-1].end
         if beyond or any(sequence.rows for sequence in sequences):
             return "it left out some of the corpus"
+    return None
+
+
+def _rounded(run: Output) -> str | None:
+    """Two half-precision logits differ by a whole number of steps, unless one is close to 0."""
+    if (dtype := run.manifest["dtype"]) == "float32":
+        return None
+    for commit in run.ledger.live:
+        table = read_part(run.ledger, commit, "tokens", ["gold_logprob", "top1_mass"])
+        gold, top = (column.to_numpy().astype(float) for column in table.columns)
+        steps = (np.log(top) - gold) / _STEPS[dtype]
+        steps = steps[np.isfinite(steps) & (steps > 0.5)]
+        if len(steps) and np.mean(np.abs(steps - steps.round()) < 0.02) > 0.5:
+            return f"its logits were rounded to {dtype}"
     return None
 
 
@@ -92,7 +107,7 @@ def audit(
             continue
         if "retired" not in run.ledger.notes:
             observer.stage(f"Checking {run.run}")
-            cause = (known or _misread(run, planner)) if run.ledger.live else known
+            cause = known or _rounded(run) or (_misread(run, planner) if run.ledger.live else None)
             cause = cause or (_misscored(run, member, sources) if sources else None)
             run.ledger.add_notes(retired=cause)
         if run.ledger.notes["retired"]:

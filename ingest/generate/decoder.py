@@ -1,10 +1,9 @@
 """A model run one token at a time, on prompts of different lengths."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -16,29 +15,14 @@ from transformers import DynamicCache
 from transformers.pytorch_utils import Conv1D
 
 from tailwh.ingest.generate.cache import selected
+from tailwh.ingest.model import fast_body, probes
 from tailwh.ingest.model.split import SplitModel
 from tailwh.ingest.stages import Ints
 from tailwh.warehouse.errors import Notify, first_line
 
+_TOLERANCE = 1e-3  # of total variation
 _PACKED_ROWS = 256  # with more rows at a time, packed weights gain nothing
 _PACKED_PARAMETERS = 2e9  # packing makes a second copy of the weights
-
-
-class _ReachedHead(Exception):
-    """Carries the head's input out of the forward pass."""
-
-
-def _stop_at_head(_: Any, inputs: tuple[Tensor, ...]) -> None:
-    raise _ReachedHead(inputs[0])
-
-
-def _overlay(module: Any, forward: Callable[..., Any], undo: ExitStack) -> None:
-    name = "_old_forward" if "_old_forward" in vars(module) else "forward"  # under accelerate
-    if name in vars(module):
-        undo.callback(setattr, module, name, vars(module)[name])
-    else:
-        undo.callback(delattr, module, name)
-    setattr(module, name, forward)
 
 
 def _packed_forward(module: Any) -> Callable[[Tensor], Tensor]:
@@ -56,21 +40,14 @@ def _packed_forward(module: Any) -> Callable[[Tensor], Tensor]:
     return forward
 
 
-def _prepare(model: Any, undo: ExitStack) -> None:
-    packs = model.device.type == "cpu" and model.dtype == torch.float32
-    packs &= sum(parameter.numel() for parameter in model.parameters()) < _PACKED_PARAMETERS
-    for module in model.modules():
-        if type(module).__name__ == "GPTNeoSelfAttention":  # scoring's version knows no cache
-            _overlay(module, partial(type(module).forward, module), undo)
-        elif packs and type(module) in (torch.nn.Linear, Conv1D):
-            _overlay(module, _packed_forward(module), undo)
-
-
-def _cache_argument(model: Any) -> str:
-    """Its name depends on the model, and on the release of transformers."""
-    base = model.get_base_model() if hasattr(model, "get_base_model") else model
-    parameters = inspect.signature(base.forward).parameters
-    return next((n for n in ("cache", "cache_params") if n in parameters), "past_key_values")
+def _pack_weights(split: SplitModel, undo: ExitStack) -> None:
+    model = split.model
+    if split.edited or model.device.type != "cpu" or model.dtype != torch.float32:
+        return
+    if sum(parameter.numel() for parameter in model.parameters()) < _PACKED_PARAMETERS:
+        for module in model.modules():
+            if type(module) in (torch.nn.Linear, Conv1D):
+                fast_body.replace_forward(module, _packed_forward(module), undo)
 
 
 @dataclass
@@ -97,34 +74,53 @@ class Decoder:
     """It uses a cache only after proof that this changes nothing."""
 
     def __init__(self, split: SplitModel, label: str, undo: ExitStack, notify: Notify) -> None:
-        self.split, self.label, self._cached = split, label, True
-        self._cache_argument = _cache_argument(split.model)
-        probes = [np.arange(1, length) % split.width for length in (7, 4)]
-        expected = self._uncached(*self._padded(probes))
+        self.split, self.label, self._notify, self._cached = split, label, notify, True
+        self._cache_argument = fast_body.cache_argument(split.model)
+        self._told: set[str] = set()
+        if split.sharing.alone:
+            problem: str | None = "it must see each sample whole and alone"
+        else:
+            problem = self._try_cache(undo)
+        if problem:
+            self._cached = False
+            self._tell_uncached(problem)
+
+    def _tell_uncached(self, problem: str) -> None:
+        if problem not in self._told:
+            self._told.add(problem)
+            self._notify(
+                f"{self.label} generates without a cache, which is much slower: {problem}."
+            )
+
+    def _try_cache(self, undo: ExitStack) -> str | None:
+        prompts = [np.arange(1, length) % self.split.width for length in (7, 4)]
+        ids, mask = self._padded(prompts)
+        ones = torch.ones_like(mask)
+        # The right logits, then those of a model that ignores its mask, or its cache.
+        inputs = (ids, mask), (ids, ones), (ids[:, -1:], ones[:, -1:])
+        expected, *wrong = (self.split.head(self._uncached(*given)) for given in inputs)
         with ExitStack() as patches:
             try:
-                _prepare(split.model, patches)
-                problem = self._probe(probes, split.head(expected))
+                _pack_weights(self.split, patches)
+                logits = self._probe(prompts)
             except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
-                problem = first_line(error)
-            if problem is None:
-                undo.enter_context(patches.pop_all())
-                return
-        self._cached = False
-        notify(f"{label} generates without a cache, which is much slower: {problem}.")
+                return first_line(error)
+            distance = probes.distance(logits, expected)
+            largest = float(expected.nan_to_num(neginf=0).abs().max())
+            rounding = min(0.5, 4 * torch.finfo(self.split.model.dtype).eps * largest)
+            # In half precision, rounding alone allows so much that a real fault could hide in it.
+            allowed = min(rounding, *(probes.distance(logits, others) for others in wrong))
+            if not distance <= max(_TOLERANCE, allowed):
+                return f"with one it differs by {distance:.2g} in total variation"
+            undo.enter_context(patches.pop_all())
+        return None
 
-    def _probe(self, probes: list[Ints], expected: Tensor) -> str | None:
-        decoding = self.start([probe[:-2] for probe in reversed(probes)])
+    def _probe(self, prompts: list[Ints]) -> Tensor:
+        decoding = self.start([prompt[:-2] for prompt in reversed(prompts)])
         decoding = decoding.select(np.array([1, 0]), 2)
         for place in (-2, -1):
-            decoding = self.advance(decoding, torch.tensor([probe[place] for probe in probes]))
-        logits = self.split.head(decoding.states)
-        distance = float((logits.softmax(1) - expected.softmax(1)).abs().sum(1).max()) / 2
-        largest = float(expected.nan_to_num(neginf=0).abs().max())
-        allowed = min(0.5, max(2e-3, 8 * torch.finfo(self.split.model.dtype).eps * largest))
-        if distance <= allowed:
-            return None
-        return f"with one it differs by {distance:.2g} in total variation"
+            decoding = self.advance(decoding, torch.tensor([prompt[place] for prompt in prompts]))
+        return self.split.head(decoding.states)
 
     def _padded(self, prompts: list[Ints]) -> tuple[Tensor, Tensor]:
         ids, mask = np.zeros((2, len(prompts), max(map(len, prompts))), np.int64)
@@ -135,39 +131,29 @@ class Decoder:
 
     def _uncached(self, ids: Tensor, mask: Tensor) -> Tensor:
         rows = (row[real.bool()] for row, real in zip(ids, mask, strict=True))
-        return torch.stack([self.split.body(row[None])[0, -1] for row in rows])
+        return torch.stack([self.split.body(row[None])[0, -1].clone() for row in rows])
 
-    def _states(self, ids: Tensor, mask: Tensor, cache: Any, new: int) -> Tensor:
+    def _decoding(self, ids: Tensor, mask: Tensor, cache: Any, new: int) -> Decoding:
         """The cache holds all but the `new` last tokens."""
+        if cache is not None and not self.split.sharing.mixes_up_to(ids.shape[1]):
+            self._tell_uncached("from here on, its RoPE changes with a sample's length")
+            cache = None
         if cache is None:
-            return self._uncached(ids, mask)
-        model = self.split.model
-        forward = partial(
-            model,
-            input_ids=ids[:, -new:],
+            return Decoding(ids, mask, None, self._uncached(ids, mask))
+        states = self.split.states(
+            ids[:, -new:],
             attention_mask=mask,
             position_ids=(mask.cumsum(1)[:, -new:] - 1).clamp(min=0),
             use_cache=True,
             **{self._cache_argument: cache},
         )
-        if not self.split.is_split:
-            return torch.as_tensor(forward().logits[:, -1]).clone()
-        linear = model.get_output_embeddings()
-        with linear.register_forward_pre_hook(_stop_at_head):
-            try:
-                forward()
-            except _ReachedHead as reached:
-                return torch.as_tensor(reached.args[0][:, -1]).to(linear.weight.device, copy=True)
-        raise RuntimeError("its forward pass does not call its output head")
+        return Decoding(ids, mask, cache, states[:, -1].clone())
 
     def start(self, prompts: list[Ints]) -> Decoding:
         ids, mask = self._padded(prompts)
         cache = DynamicCache(config=self.split.model.config) if self._cached else None
-        return Decoding(ids, mask, cache, self._states(ids, mask, cache, ids.shape[1]))
+        return self._decoding(ids, mask, cache, ids.shape[1])
 
     def advance(self, decoding: Decoding, tokens: Tensor) -> Decoding:
         ids = torch.column_stack([decoding.ids, tokens.to(decoding.ids.device)])
-        mask = pad(decoding.mask, (0, 1), value=1)
-        return replace(
-            decoding, ids=ids, mask=mask, states=self._states(ids, mask, decoding.cache, 1)
-        )
+        return self._decoding(ids, pad(decoding.mask, (0, 1), value=1), decoding.cache, 1)

@@ -12,6 +12,7 @@ from tailwh.warehouse.errors import TailwhError
 
 _PREFIX = "base_model.model."
 _COMPILED = "_orig_mod."  # torch.compile puts this into the names of the weights
+_COPY = ".modules_to_save."
 # Some kinds of adapter list these under each layer, but store them once.
 _SHARED = ("vblora_vector_bank", "tinylora_v", "unilora_theta_d")
 
@@ -28,6 +29,9 @@ class Adapter:
         saved = peft.load_peft_weights(files.source, "cpu", revision=files.commit)
         self._weights = {key.replace(_COMPILED, ""): tensor for key, tensor in saved.items()}
         compiled = saved.keys() != self._weights.keys()
+        for key in [key for key in self._weights if _COPY in key]:
+            if key.replace(_COPY, ".") in self._weights:  # a resized layer is saved twice
+                del self._weights[key]
         self.correction = "its adapter was dropped" if compiled else None  # in a format-1 run
 
     def _saved(self, model: Any, layer: Any, *endings: str) -> Tensor | None:

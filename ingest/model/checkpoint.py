@@ -69,8 +69,10 @@ class Checkpoint:
     def variations(self) -> dict[str, Any]:
         """What else is part of a run's identity, and why a format-1 run may be wrong."""
         found = dict(self.marks)
-        if self.dtype in ("bfloat16", "float16"):
-            found["corrected_logits"] = f"its logits may have been rounded to {self.dtype}"
+        if self.dtype in ("bfloat16", "float16") and self.files is None:
+            found["corrected_copy"] = (
+                f"its logits or its RoPE may have been rounded to {self.dtype}"
+            )
         if any(self.context > switch for switch in self.switches):
             found["corrected_positions"] = "padding may have changed its windows' LongRoPE factors"
         if self.edits.found:
@@ -198,5 +200,5 @@ def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         in_memory=model,
         edits=edits,
-        marks=in_memory.rounded_positions(model),
+        marks=in_memory.rounded_positions(model) | in_memory.capped_attention(model),
     )

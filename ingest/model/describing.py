@@ -51,14 +51,20 @@ def _class_of(value: Any) -> type:
     return value if isinstance(value, type) else type(value)
 
 
+def _in_site_packages(value: Any) -> bool:
+    path = getattr(sys.modules.get(package_of(value)), "__file__", None) or ""
+    return "site-packages" in path or "dist-packages" in path
+
+
 def is_library(value: Any) -> bool:
     top = package_of(value).partition(".")[0]
+    if top == "kernels":  # transformers wraps layers with it, but a user's file may have that name
+        return _in_site_packages(value)
     return top in _LIBRARIES or top in sys.stdlib_module_names
 
 
 def is_installed(value: Any) -> bool:
-    path = getattr(sys.modules.get(package_of(value)), "__file__", None) or ""
-    return is_library(value) or "site-packages" in path or "dist-packages" in path
+    return is_library(value) or _in_site_packages(value)
 
 
 def is_plain(value: Any) -> bool:

@@ -92,21 +92,29 @@ def place(device: str, sizes: list[int]) -> list[Placement]:
     """Models of these many bytes, on as few GPUs as hold them, and each on one if it can be."""
     if device != "cuda":
         return [Placement(device)] * len(sizes)
-    room = [int(_WEIGHT_SHARE * memory) for memory in gpu_memories(device)]
-    placements = {}
+    memories = gpu_memories(device)
+    used, placements = [0] * len(memories), {}
     for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
-        size = sizes[index]
-        if fitting := [gpu for gpu, free in enumerate(room) if size <= free]:
-            room[fitting[0]] -= size
-            placements[index] = Placement(f"cuda:{fitting[0]}")
-            continue
-        taken: dict[int, int] = {}
-        for gpu in sorted(range(len(room)), key=lambda gpu: -room[gpu]):
-            if room[gpu] and sum(taken.values()) < _SPREAD_MARGIN * size:
-                taken[gpu], room[gpu] = room[gpu], 0
-        enough = sum(taken.values()) >= _SPREAD_MARGIN * size
-        placements[index] = Placement(device, spread=True, max_memory=taken if enough else None)
+        placements[index] = _take(sizes[index], memories, used)
     return [placements[index] for index in range(len(sizes))]
+
+
+def _take(size: int, memories: list[int], used: list[int]) -> Placement:
+    """Adds the model to `used`. A tight fit comes last, but before the host's memory."""
+    room, tight = (
+        [max(0, int(share * memory) - taken) for memory, taken in zip(memories, used, strict=True)]
+        for share in (_WEIGHT_SHARE, _SHARED_WEIGHT_SHARE)
+    )
+    enough = sum(room) >= _SPREAD_MARGIN * size
+    for gpu, free in enumerate(room if enough else tight):
+        if size <= free:
+            used[gpu] += size
+            return Placement(f"cuda:{gpu}")
+    taken: dict[int, int] = {}
+    for gpu in sorted(range(len(room)), key=lambda gpu: -room[gpu]):
+        if room[gpu] and sum(taken.values()) < _SPREAD_MARGIN * size:
+            taken[gpu], used[gpu] = room[gpu], memories[gpu]
+    return Placement("cuda", spread=True, max_memory=taken if enough else None)
 
 
 def _power_of_two(value: float, least: int, most: int) -> int:

@@ -3,6 +3,7 @@
 The CPU's kernels are imported only for a model on a CPU, since a GPU image may lack numba.
 """
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from transformers import DynamicCache
+from transformers import DynamicCache, PreTrainedModel
 
 from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
@@ -22,6 +23,7 @@ from tailwh.ingest.model.probes import HALF
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64
 _NO_MASK = (1, 1, 1, 1)
+_CACHE_NAMES = ("cache", "cache_params", "past_key_values")
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
 
@@ -84,7 +86,7 @@ def _neo_attention(
     return module.out_proj(mixed.transpose(1, 2).flatten(2)), None
 
 
-def _replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
+def replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
     # accelerate wraps forward to move tensors between devices, and keeps the real one aside.
     name = "_old_forward" if "_old_forward" in vars(module) else "forward"
     if name in vars(module):
@@ -162,7 +164,7 @@ def replacements(model: Any) -> dict[Any, Callable[..., Any]]:
 
 def speed_up(model: Any, undo: ExitStack) -> None:
     for module, forward in replacements(model).items():
-        _replace_forward(module, forward, undo)
+        replace_forward(module, forward, undo)
 
 
 class _NoCache(DynamicCache):  # type: ignore[misc]
@@ -170,6 +172,14 @@ class _NoCache(DynamicCache):  # type: ignore[misc]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         return keys, values
+
+
+def cache_argument(model: Any) -> str:
+    """Its name depends on the model, and on the release of transformers."""
+    core = next((m for m in model.modules() if isinstance(m, PreTrainedModel)), model)
+    forwards = (vars(kind)["forward"] for kind in type(core).__mro__ if "forward" in vars(kind))
+    names = (name for forward in forwards for name in inspect.signature(forward).parameters)
+    return next((name for name in names if name in _CACHE_NAMES), "past_key_values")
 
 
 def extra_arguments(model: Any) -> Callable[[], dict[str, Any]]:
@@ -186,4 +196,5 @@ def extra_arguments(model: Any) -> Callable[[], dict[str, Any]]:
     layers = set(getattr(config, "layer_types", None) or ())
     if getattr(model, "_is_stateful", False) or not layers <= _PLAIN_LAYERS:
         return dict
-    return lambda: {"past_key_values": _NoCache()}
+    name = cache_argument(model)
+    return lambda: {name: _NoCache()}

@@ -33,6 +33,10 @@ class Sharing:
             return length
         return -sum(length > switch for switch in self.switches)
 
+    def mixes_up_to(self, length: int) -> bool:
+        """Whether inputs of any lengths up to this one may share a batch."""
+        return not self.alone and self.key(length) == 0
+
     def groups(self, windows: list[Window]) -> list[list[Window]]:
         """A batch must lie within one group."""
         groups: dict[int, list[Window]] = {}

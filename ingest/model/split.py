@@ -81,6 +81,12 @@ class SplitModel:
                 f"{label} runs on its own forward pass up to the head: {slower}. {_SAME_NUMBERS}"
             )
 
+    @property
+    def path(self) -> str:
+        if not self.is_split:
+            return "its own forward pass"
+        return f"{'faster' if self._fast else 'its own'} layers, and a separate float32 head"
+
     def body(self, ids: Tensor) -> Tensor:
         return self.states(ids)
 
@@ -93,7 +99,8 @@ class SplitModel:
 
     def _head_input(self, ids: Tensor, arguments: dict[str, Any]) -> Tensor:
         layer = self.model.get_output_embeddings()
-        attention = fast_body.fast_attention if self._fast else fast_body.frugal_attention
+        fast = self._fast and not arguments  # it takes no mask, and costs a little at every call
+        attention = fast_body.fast_attention if fast else fast_body.frugal_attention
         with layer.register_forward_pre_hook(_stop_at_head), attention(ids.device):
             try:
                 self.model(input_ids=ids, **arguments or {"use_cache": False, **self._arguments()})
