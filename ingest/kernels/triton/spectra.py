@@ -89,7 +89,7 @@ def pack_bins(values: tl.tensor, bins: tl.tensor, tails: tl.tensor) -> None:
 
     held = (counts > 0).to(tl.int32)
     slots, levels = tl.cumsum(held) - held, tl.sum(held)
-    shared = (cells == BINS - 1) | ((levels > LEVELS) & (slots >= LEVELS - 1))
+    shared = (cells == BINS - 1) | (slots >= tl.where(levels > LEVELS, LEVELS - 1, BINS))
     own = (counts > 0) & ~shared
     tl.store(out + AT.value.tail_depths + slots, depths, mask=own)
     tl.store(out + AT.value.tail_counts + slots, counts.to(tl.float32), mask=own)
