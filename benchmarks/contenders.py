@@ -31,28 +31,6 @@ def tailwh(model, **options):
     return score
 
 
-def host_only(model):
-    """tailwh with random scores in the scorer's place: the most that one host can feed a GPU."""
-    import numpy as np
-
-    from tailwh.ingest.kernels.layout import TOKEN_LAYOUT
-    from tailwh.ingest.model import devices
-    from tailwh.ingest.score import engines
-    from tailwh.ingest.stages import Scores
-
-    noise = np.random.default_rng(0).random((2**18, TOKEN_LAYOUT.width), np.float32)
-    noise[:, TOKEN_LAYOUT.index["gold_logprob"]] *= -1
-
-    def answer(task):
-        rows = np.arange(task.windows[0].row, task.windows[-1].row + len(task.windows[-1].scored))
-        return Scores("", 1, {measure: [(rows, noise[: len(rows)])] for measure in task.wanted})
-
-    engines.start_engine = lambda *_: lambda tasks: map(answer, tasks)
-    devices.choose_block_rows = lambda *_: 2**17
-    score = tailwh(model)
-    return lambda texts: (None, score(texts)[1])
-
-
 def _timed(function):
     def score(texts):
         began = time.perf_counter()
@@ -108,11 +86,14 @@ def script(model):
 
 def matmuls(model):
     """The limit: the model's multiply-adds, at the rate of the best large square matmul here."""
-    from transformers import AutoConfig, AutoTokenizer
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     config, tokenizer = AutoConfig.from_pretrained(model), AutoTokenizer.from_pretrained(model)
     hidden, layers = config.hidden_size, config.num_hidden_layers
     kinds = getattr(config, "attention_layers", ["global"] * layers)
+    with torch.device("meta"):
+        modules = list(AutoModelForCausalLM.from_config(config).modules())
+    weights = sum(m.weight.numel() for m in modules if type(m).__name__ in ("Linear", "Conv1D"))
     a, out = torch.randn(2048, 2048), torch.empty(2048, 2048)
     ways = [lambda: torch.mm(a, a, out=out)]
     if torch.backends.mkldnn.is_available():
@@ -122,7 +103,7 @@ def matmuls(model):
     def operations(length):
         reach = [config.window_size if kind == "local" else length for kind in kinds]
         attended = sum(min(seen, most) for most in reach for seen in range(1, length + 1))
-        return 2 * hidden * (length * (12 * layers * hidden + config.vocab_size) + 2 * attended)
+        return 2 * (length * weights + 2 * hidden * attended)
 
     def score(texts):
         seconds = min(timeit.timeit(way, number=20) for way in ways)

@@ -17,19 +17,20 @@ from itertools import cycle, islice
 
 from tailwh.ingest.model.files import SHORT_NAMES
 
-PEERS = {name: (name, {}) for name in ("tailwh", "lm_eval", "script", "minicons", "matmuls")}
+PEERS = {name: (name, {}) for name in ("tailwh", "lm_eval", "matmuls")}
 # model, tokens per document (None for sentences), documents, contenders
 CASES = {
     "gpt-neo-125m": ("gpt-neo-125m", 2000, 2, PEERS),
-    "gpt2": ("gpt2", 1000, 4, PEERS),
+    "gpt2": ("gpt2", 1000, 4, PEERS | {"--keep none": ("tailwh", {"keep": "none"})}),
     "pythia-70m": ("pythia-70m", 2000, 6, PEERS),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M", 2000, 2, PEERS),
     "sentences": (
         "gpt2",
         None,
         150,
         {
             "tailwh": ("tailwh", {}),
-            **{f"lm_eval, batch {n}": ("lm_eval", {"batch_size": n}) for n in (1, 4, 8, 32)},
+            **{f"lm_eval, batch {n}": ("lm_eval", {"batch_size": n}) for n in (4, 8, 32)},
             "matmuls": ("matmuls", {}),
         },
     ),
@@ -49,7 +50,7 @@ CASES = {
         32,
         {"one process": ("tailwh", {}), "two workers": ("tailwh", {"workers": 2})},
     ),
-    "host": ("gpt2", 2000, 2000, {"without a model": ("host_only", {})}),
+    "others": ("gpt2", 1000, 4, {name: (name, {}) for name in ("tailwh", "script", "minicons")}),
     "small": ("pythia-70m", 1000, 6, {"tailwh": ("tailwh", {})}),
     "tenfold": ("pythia-70m", 1000, 60, {"tailwh": ("tailwh", {})}),
 }
@@ -89,7 +90,7 @@ def documents(path, model, length, count):
 
 def run_case(name, corpus, rounds):
     model, length, count, contenders = CASES[name]
-    model = SHORT_NAMES[model]
+    model = SHORT_NAMES.get(model, model)
     texts, tokens = documents(corpus, model, length, count)
     results = {label: [] for label in contenders}
     with ExitStack() as stack:

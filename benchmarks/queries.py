@@ -1,14 +1,18 @@
 """Queries on large synthetic warehouses, under a 4 GiB memory limit.
 
-python benchmarks/queries.py FOLDER {scale,parts}
+python benchmarks/queries.py FOLDER {scale,parts,many}
 
-`scale` times every analysis on 10 and 100 million token rows: two runs, and pairs for one of them.
-`parts` times a run of 10,000 parts before and after compaction. FOLDER keeps the warehouses.
+`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. Of their
+spectra it writes only the tiers that a thinned query reads, which saves 25 GB.
+`parts` times a run of 10,000 parts before and after compaction, and `many` two commands on 200 runs.
+FOLDER keeps the warehouses.
 """
 
 import argparse
 import resource
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -16,9 +20,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tailwh import upkeep
 from tailwh.ingest.kernels.cpu.reducer import CPU
-from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT
+from tailwh.ingest.kernels.layout import PAIR_LAYOUT, SPECTRUM_LAYOUT, TOKEN_LAYOUT
 from tailwh.service import Service
+from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.sql import analyses
 from tailwh.warehouse.sql.session import Session
 from tailwh.warehouse.storage.outputs import Inventory, Output, initialise
@@ -41,38 +47,62 @@ def pools():
         TOKEN_LAYOUT.to_columns(CPU.tokens(x, gold, uniform).numpy()) | text for x in (p, q)
     )
     pairs = PAIR_LAYOUT.to_columns(CPU.pairs(p, q, gold, 500, 1e-7).numpy())
-    return [pa.table(columns) for columns in (model, oracle, pairs)]
+    # About as many levels as a real model has.
+    spectra = SPECTRUM_LAYOUT.to_columns(CPU.spectra(torch.randn(POOL // 50, 20_000) * 3).numpy())
+    return [pa.table(columns) for columns in (model, oracle, pairs, spectra)]
 
 
-def build(service, rows, part_rows, outputs=3):
+def documents(docs):
+    same = {
+        "text": "word " * 800,
+        "prompt": None,
+        "bytes": 4 * DOCUMENT,
+        "meta": "{}",
+        "source": None,
+    }
+    same |= {"ids": None, "intervals": None, "all_rows": DOCUMENT, "text_id": "t"}
+    columns = {key: [value] * len(docs) for key, value in same.items()}
+    return to_table("documents", columns | {"doc": docs, "first_row": docs * DOCUMENT})
+
+
+def fill(output, pool, rows, part_rows, seed=0):
+    rng, kind = np.random.default_rng(seed), output.kind
+    for start in range(0, rows, part_rows):
+        row = np.arange(start, start + part_rows)
+        if kind == "spectra" and rows > 10**7:
+            row = row[tiers(*np.divmod(row, DOCUMENT)) >= 2]
+        doc, pos = np.divmod(row, DOCUMENT)
+        drawn = pool.take(rng.integers(len(pool), size=len(row)))
+        columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
+        columns |= {"doc": doc, "pos": pos, "context": pos + 1, "word_pos": pos, "row": row}
+        columns |= {"byte_start": 4 * pos, "byte_end": 4 * pos + 4, "tier": tiers(doc, pos)}
+        tables, docs = {kind: to_table(kind, columns)}, np.unique(doc)
+        if kind == "tokens":
+            tables["documents"] = documents(docs)
+        record = {"start": start, "end": start + part_rows, "devices": [], "batch_tokens": 1}
+        record |= {"documents": len(docs), "scored_documents": len(docs)}
+        commit_part(output.store, output.folder, tables, record)
+    output.ledger.set_corpus_rows(rows)
+
+
+def claim(service, **names):
+    shared = {"format": 2, "id": "0", "tokenizer_id": "t", "corpus_id": "c", "support_floor": 1e-7}
+    shared |= {"model": "m", "corpus": "c", "context": 1024, "stride": 1024, "parameters": 1}
+    initialise(service.store)
+    return Output(service.store, shared | names).claim()
+
+
+def build(service, rows, part_rows, alone=False):
     if Inventory(service.store).runs:
         return
-    initialise(service.store)
-    names = [{"run": "model"}, {"run": "oracle"}, {"run": "model", "oracle_run": "oracle"}]
-    shared = {"format": 1, "id": "0", "tokenizer_id": "t", "corpus_id": "c", "support_floor": 1e-7}
-    for name, pool in zip(names[:outputs], pools(), strict=False):
-        output, rng = Output(service.store, shared | name).claim(), np.random.default_rng(0)
-        kind = "pairs" if output.oracle_run else "tokens"
-        for start in range(0, rows, part_rows):
-            doc, pos = np.divmod(np.arange(start, start + part_rows), DOCUMENT)
-            drawn = pool.take(rng.integers(POOL, size=part_rows))
-            columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
-            columns |= {"doc": doc, "pos": pos, "context": pos + 1, "word_pos": pos}
-            tables = {
-                kind: to_table(kind, columns | {"byte_start": 4 * pos, "byte_end": 4 * pos + 4})
-            }
-            docs = doc[::DOCUMENT]
-            if kind == "tokens":
-                same = {"text": "word" * DOCUMENT, "prompt": None, "bytes": 4 * DOCUMENT}
-                same |= {"meta": "{}", "all_rows": DOCUMENT, "text_id": "t"}
-                documents = {key: [value] * len(docs) for key, value in same.items()}
-                tables["documents"] = to_table(
-                    "documents", documents | {"doc": docs, "first_row": docs * DOCUMENT}
-                )
-            record = {"start": start, "end": start + part_rows, "devices": [], "batch_tokens": 1}
-            record |= {"documents": len(docs), "scored_documents": len(docs)}
-            commit_part(service.store, output.folder, tables, record)
-        output.ledger.set_corpus_rows(rows)
+    model, oracle, pairs, spectra = pools()
+    for name, pool in [("model", model), ("oracle", oracle)][: 1 if alone else 2]:
+        run = claim(service, run=name)
+        fill(run, pool, rows, part_rows)
+        if not alone:
+            fill(run.companion("spectra").claim(), spectra, rows, part_rows)
+    if not alone:
+        fill(claim(service, run="model", oracle_run="oracle"), pairs, rows, part_rows)
 
 
 def seconds(service, sql, repeats=1, runs=None):
@@ -91,36 +121,49 @@ def seconds(service, sql, repeats=1, runs=None):
 
 
 def scale(folder, names):
-    services = [Service(folder / name, print) for name in ("10m", "100m")]
-    for service, rows in zip(services, (5_000_000, 50_000_000), strict=True):
-        build(service, rows, 1_000_000)
-    print(f"{'seconds':26}{'10M':>7}{'100M':>7}{'ratio':>7}")
+    service = Service(folder / "100m", lambda _: None)
+    build(service, 50_000_000, 1_000_000)
     cases = {"bare sum": BARE} | {name: f"FROM {name}()" for name in names or analyses.built_in()}
     for name, sql in cases.items():
         repeats = 3 if name in ("bare sum", "binned_gold_vs_expected") else 1
-        small, large = (seconds(service, sql, repeats) for service in services)
-        print(f"{name:26}{small:7.2f}{large:7.2f}{large / small:7.1f}", flush=True)
+        print(f"{name:26}{seconds(service, sql, repeats):7.2f} s", flush=True)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
 
 
 def parts(folder, _):
     shutil.rmtree(folder / "parts", ignore_errors=True)
-    compact, scattered = Service(folder / "10m", print), Service(folder / "parts", print)
-    build(compact, 5_000_000, 1_000_000)
-    build(scattered, 10_000_000, 1000, outputs=1)
+    scattered = Service(folder / "parts", print)
+    build(scattered, 10_000_000, 1000, alone=True)
     sql = "FROM binned_gold_vs_expected()"
-    print(f"10M rows in 10 parts: {seconds(compact, sql, 3):.2f} s")
     print(f"10M rows in 10,000 parts: {seconds(scattered, sql, 2):.2f} s")
     began = time.perf_counter()
-    after = scattered.compact()[1]
+    after = upkeep.compact(scattered)[1]
     print(f"Compacted to {after} parts in {time.perf_counter() - began:.0f} s")
     print(f"10M rows after compaction: {seconds(scattered, sql, 3):.2f} s")
+
+
+def many(folder, _):
+    service = Service(folder / "many", print)
+    if not Inventory(service.store).runs:
+        model, _, _, spectra = pools()
+        for number in range(200):
+            run = claim(service, run=f"run {number}", parameters=number + 1)
+            fill(run, model, 3000, 3000, number)
+            fill(run.companion("spectra").claim(), spectra, 3000, 3000, number)
+    service.refresh_catalog()  # as each ingest would have done
+    for command in (["runs"], ["report", "-o", folder / "report.html"]):
+        began, program = time.perf_counter(), [sys.executable, "-m", "tailwh"]
+        subprocess.run(
+            [*program, *command, "--warehouse", folder / "many"], check=True, capture_output=True
+        )
+        print(f"tailwh {command[0]}: {time.perf_counter() - began:.2f} s")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("benchmark", choices=["scale", "parts"])
+    parser.add_argument("benchmark", choices=["scale", "parts", "many"])
     parser.add_argument("analyses", nargs="*")
     options = parser.parse_args()
-    {"scale": scale, "parts": parts}[options.benchmark](options.folder, options.analyses)
+    benchmarks = {"scale": scale, "parts": parts, "many": many}
+    benchmarks[options.benchmark](options.folder, options.analyses)

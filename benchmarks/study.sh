@@ -14,31 +14,34 @@ sample() {
 }
 
 intervene() {
-    sample "$1" "$2" --oracle "$3" --sampler oracle_mass --sampler oracle_tail --sampler oracle_head
+    sample "$1" "$2" --oracle "${@:3}" --sampler oracle_mass --sampler oracle_tail --sampler oracle_head
 }
 
 arms() {
-    intervene wiki distilgpt2 gpt2-medium
-    intervene wiki pythia-70m pythia-410m
-    intervene wiki gpt-neo-125m gpt2-medium
+    intervene wiki distilgpt2 gpt2-medium --oracle-dtype bfloat16
+    intervene wiki pythia-70m pythia-160m
+    intervene wiki gpt-neo-125m gpt2-medium --oracle-dtype bfloat16
+}
+
+truncate() {
+    sample "$@" --sampler pure --sampler temperature=0.85 --sampler temperature=0.7 \
+        --sampler epsilon=0.001 --sampler top_p=0.9
 }
 
 rules() {
-    for model in distilgpt2 pythia-70m gpt-neo-125m; do
-        sample wiki $model --sampler pure --sampler temperature=0.85 --sampler temperature=0.7 \
-            --sampler epsilon=0.001 --sampler top_p=0.9 --sampler min_p=0.02
-    done
+    truncate wiki distilgpt2 --sampler min_p=0.02
+    truncate wiki pythia-70m
+    truncate wiki gpt-neo-125m
 }
 
 # Each model runs once, and its states give all its pairs.
 scoring() {
     for text in wiki book; do
-        for model in distilgpt2 gpt-neo-125m gpt2 gpt2-medium pythia-70m pythia-160m pythia-410m; do
+        for model in distilgpt2 gpt-neo-125m gpt2 gpt2-medium pythia-70m pythia-160m; do
             tailwh ingest --model $model --corpus "$texts/$text.jsonl" --context 1024 \
                 --keep spectrum --keep states
         done
-        for pair in distilgpt2:gpt2 {distilgpt2,gpt-neo-125m,gpt2}:gpt2-medium \
-            pythia-70m:pythia-160m pythia-{70m,160m}:pythia-410m; do
+        for pair in {distilgpt2,gpt-neo-125m}:gpt2-medium distilgpt2:gpt2 pythia-70m:pythia-160m; do
             tailwh pair "${pair%:*}-$text" "${pair#*:}-$text"
         done
     done
@@ -46,9 +49,8 @@ scoring() {
 
 # Another oracle, and another kind of text.
 second() {
-    sample book distilgpt2 --sampler pure --sampler temperature=0.85 --sampler temperature=0.7 \
-        --sampler epsilon=0.001 --sampler top_p=0.9
-    intervene book distilgpt2 gpt2
+    PROMPTS=192 truncate book distilgpt2
+    PROMPTS=192 intervene book distilgpt2 gpt2
 }
 
 pictures() {

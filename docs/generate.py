@@ -50,6 +50,7 @@ take [`by` and `cluster`](own-analyses.md#subsets-and-clusters). Results share t
 | `X`* | A further estimate, which comes with `X_se`, `X_ci_low` and `X_ci_high` |
 | `control_…` | The same estimate with the sampled token in the gold's place |
 | `in_blocks` | True under 20 documents: the interval then describes those documents only |
+| `exact` | Whether the model's side came from [spectra](distributions.md#spectra) |
 | `subset` | The value of the field or class named in `by`; NULL where a document lacks it |
 | `warning` | A reason to distrust the row. The CLI also prints it |
 
@@ -80,7 +81,7 @@ def analyses_page():
         ]
         needs = f" Needs {header['Needs']}." if "Needs" in header else ""
         page += f"\n## {name}\n\n**{analysis.question}** One row per {header['Grain']}.{needs}\n"
-        page += f"\n{header['Reading']}\n\n"
+        page += f"\n{header['Reading']} {header.get('Note', '')}".rstrip() + "\n\n"
         for key, default in analysis.options.items():
             if key in analyses.SLICING:
                 continue

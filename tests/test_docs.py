@@ -1,14 +1,20 @@
+import copy
 import re
 import runpy
+import shlex
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 import typer
 from support import ROOT, contents
 
 from tailwh.cli import app
 
 DOCS = ROOT / "docs"
+HERE_DOCUMENT = re.compile(r"cat > (\S+) <<'(\w+)'\n(.*?\n)\2\n", re.DOTALL)
 GENERATED = runpy.run_path(str(DOCS / "generate.py"))["PAGES"]
 
 
@@ -22,9 +28,7 @@ def test_reference_pages_are_current(page):
 
 
 def test_every_command_and_option_is_documented():
-    manual = "".join(
-        (DOCS / f"{page}.md").read_text() for page in ("commands", "ingesting", "scaling")
-    )
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     for name, command in typer.main.get_command(app).commands.items():
         assert f"`tailwh {name}" in manual
         for flag in (flag for option in command.params for flag in option.opts if flag[0] == "-"):
@@ -32,34 +36,85 @@ def test_every_command_and_option_is_documented():
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+    for page in [ROOT / "README.md", *DOCS.rglob("*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
 
 
 def test_the_cookbook(undisturbed):
-    kept, words, min_k, own = (
+    words, rule, own = (
         undisturbed.sql(sql).filter(run="small-mixed") for sql in examples("cookbook.md", "sql")
     )
+    stored = undisturbed.sql("FROM words WHERE run = 'small-mixed' ORDER BY doc, word_pos")
+    assert words["previous_bits"][1] == pytest.approx(stored["corrected_surprisal"][0] / np.log(2))
+    cuts = []
+    for levels, counts in undisturbed.sql(
+        "SELECT logprobs, counts FROM spectra WHERE run = 'small-mixed'"
+    ).rows():
+        logprob = np.array(levels) / 0.8
+        logprob -= np.log(np.exp(logprob) @ counts)
+        mass = np.exp(logprob) * counts
+        cuts.append(mass[logprob < mass @ logprob - 2].sum())
+    assert rule["model_cut"].item() == pytest.approx(np.mean(cuts), abs=0.002)
     tokens = contents(undisturbed, "tokens", "run = 'small-mixed'")
-    documents = tokens.partition_by("doc")
-    perplexities = np.array([np.exp(-rows["gold_logprob"].mean()) for rows in documents])
-    assert kept["perplexity"].to_list() == pytest.approx(
-        perplexities[perplexities <= np.median(perplexities)]
-    )
-    assert words["bits"].sum() == pytest.approx(-tokens["gold_logprob"].sum() / np.log(2))
-    scores = [
-        ((rows["gold_logprob"] + rows["entropy"]) / rows["varentropy"].sqrt()).sort()
-        for rows in documents
-    ]
-    assert min_k["min_k"].to_list() == pytest.approx(
-        [z[: max(1, len(z) // 5)].mean() for z in scores]
-    )
     excess = (tokens["gold_rank"] > 10).mean() - (tokens["sample_rank"] > 10).mean()
     assert own["ci_low"].item() < own["mean"].item() == pytest.approx(excess)
 
 
-def test_the_python_example(wh, small):
-    (example,) = examples("commands.md", "python")
-    exec(example.replace('"gpt2"', repr(small)))
-    assert wh.sql("SELECT text FROM documents ORDER BY doc")["text"][1] == "And a second."
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """Tiny models in folders that have the real ones' names, which a folder comes before."""
+    root = tmp_path_factory.mktemp("stand-ins")
+    names = [
+        "distilgpt2",
+        "gpt2",
+        "HuggingFaceTB/SmolLM2-135M",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ]
+    for seed, name in enumerate(names):
+        tokenizer = copy.deepcopy(tiny.byte_tokenizer())
+        if name.endswith("Instruct"):
+            tokenizer.chat_template = (
+                "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
+            )
+        tiny.save(
+            root / name,
+            tiny.make_model(seed=seed, **tiny.SIZE, max_position_embeddings=256),
+            tokenizer,
+        )
+    shutil.copytree(root / "distilgpt2", root / "distilbert/distilgpt2")
+    (root / "docs").symlink_to(DOCS)
+    return root
+
+
+def run_commands(cli, script):
+    for path, _, text in re.findall(HERE_DOCUMENT, script):
+        Path(path).write_text(text)
+    script = re.sub(HERE_DOCUMENT, "", script).replace("\\\n", " ")
+    for command in re.split("^tailwh ", script, flags=re.MULTILINE)[1:]:
+        arguments = shlex.split(command, comments=True)
+        result = cli(*arguments)
+        assert not result.status, (command, result.err)
+        assert "No rows" not in result.err, command
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", *(f"guides/{p.name}" for p in DOCS.glob("guides/*.md"))]
+)
+def test_a_guides_commands_run(page, cli, wh, stand_ins, tmp_path):
+    shutil.copytree(stand_ins, tmp_path, symlinks=True, dirs_exist_ok=True)
+    for language, code in re.findall(
+        "```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL
+    ):
+        exec(code, {}) if language == "python" else run_commands(cli, code)
+    assert set(wh.runs()["status"]) == {"complete"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["commands.md", "distributions.md", "generating.md"])
+def test_the_python_examples(page, wh, stand_ins, tmp_path):
+    shutil.copytree(stand_ins, tmp_path, symlinks=True, dirs_exist_ok=True)
+    (example,) = examples(page, "python")
+    exec(example, {})
+    assert set(wh.runs()["status"]) == {"complete"}

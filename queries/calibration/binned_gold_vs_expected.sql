@@ -3,8 +3,10 @@
 -- Reading: Positions are binned by Σp², and a positive gap means that the model is heavier-tailed
 --   than the text there. The gap cannot leave the range from gap_min to gap_max. Empty bins have
 --   no row, and a sparse one has a widened interval or none.
+-- Note: gap is gold_prob − expected_prob: above 0 the model is too flat there, and below 0 too sure.
 -- Parameter bins: How many bins.
--- Parameter equal_count: Give each bin an equal number of the run's tokens, not an equal width.
+-- Parameter equal_count: Give each bin an equal number of the run's tokens, not an equal width. Beyond
+--   4 million tokens, the edges come from an even sample.
 -- Table: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap, ci_low, ci_high,
 --   control_gap
 -- Chart: y=gap y_label="gold − expected probability" x=expected_prob
@@ -19,7 +21,7 @@ WITH edges AS (
     SELECT run, list_slice(
         quantile_disc(simpson::FLOAT, list_transform(range(bins::INTEGER), lambda i: i / bins)), 2, -1
     ) AS cuts
-    FROM _tokens WHERE equal_count AND _selected(run, runs) GROUP BY run
+    FROM _tokens WHERE equal_count AND _selected(run, runs) AND _in_percentiles(doc, pos, output_rows) GROUP BY run
 ),
 known AS NOT MATERIALIZED (
     FROM sliced('tokens', runs, "by", cluster) WHERE gold_logprob IS NOT NULL AND simpson IS NOT NULL

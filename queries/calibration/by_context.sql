@@ -2,6 +2,7 @@
 -- Grain: run and band of context lengths
 -- Reading: gap is the mean of g − Σp² for contexts from context_low to context_high tokens. With
 --   the default stride, short contexts come both from the start of a document and of a window.
+-- Note: gap is gold − expected probability: above 0 the model is too flat, and below 0 too sure.
 -- Table: run, subset, context_low, context_high, tokens, loss, entropy, gap, ci_low, ci_high,
 --   control_gap
 -- Chart: y=gap y_label="gold − expected probability" control=control_gap null=0

@@ -2,6 +2,7 @@
 -- Grain: run and bin of the top probability
 -- Reading: gap is confidence − accuracy, so a positive one is overconfidence. A sparse bin has a
 --   widened interval or none.
+-- Note: gap is confidence − accuracy: above 0, the model is too sure of its top token.
 -- Parameter bins: How many bins of equal width.
 -- Table: run, subset, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high,
 --   control_gap

@@ -4,6 +4,9 @@
 --   drawn from the model, and positive if the model is heavier-tailed than the text. A negative
 --   gap rules out pure smoothing but says little of the tail. control_gap puts the sampled token
 --   in the gold's place. se_token ignores that a document's tokens are correlated.
+-- Note: gap is what real tokens get less what the model expects: above 0 it is too flat, and below 0 too sure.
+--   simpson weighs the likely tokens and entropy the unlikely ones. So the two can differ in sign: a
+--   model can be too sure of its top token, and still give too much to its tail.
 -- Table: run, subset, metric, tokens, gap, ci_low, ci_high, control_gap, verdict
 -- Chart: y=gap y_label="gap (above 0: heavier-tailed)" control=control_gap null=0 facet=metric
 -- Section: 1.2 The test

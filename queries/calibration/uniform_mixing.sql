@@ -22,13 +22,13 @@ estimates AS (
 ),
 ceilings AS (
     SELECT run, subset AS its_subset, exp(min(room)) AS ceiling_min,
-        exp(median(room::FLOAT)) AS ceiling_median
+        exp(_median(room::FLOAT, doc, pos, output_rows)) AS ceiling_median, _percentile_warning(any_value(output_rows)) AS thinned
     FROM (SELECT *, ln(support_size) + min_logprob AS room FROM sliced('tokens', runs, "by", cluster))
     GROUP BY ALL
 )
 SELECT run, tokens, unnest(_main(fit, 'mixing')), unnest(_further(control, 'control_mixing')),
     ceiling_min, ceiling_median,
-    _if_testable(warning, _mixing_verdict(fit.ci_low, fit.ci_high, ceiling_min)) AS verdict,
-    in_blocks, warning, subset
+    _if_testable(estimates.warning, _mixing_verdict(fit.ci_low, fit.ci_high, ceiling_min)) AS verdict,
+    in_blocks, _warnings(warning, thinned) AS warning, subset
 FROM estimates JOIN ceilings USING (run)
 WHERE subset IS NOT DISTINCT FROM its_subset ORDER BY run, subset;

@@ -34,5 +34,5 @@ SELECT widest.*, surprisal_b - surprisal_a AS diff,
     trim(_excerpt(text, byte_start, byte_end)) AS passage, doubt AS warning
 FROM widest
 JOIN (FROM _documents WHERE _selected(run, runs)) d ON d.run = run_a AND d.doc = widest.doc
-JOIN _differences() USING (run_a, run_b)
+JOIN _differences(runs) USING (run_a, run_b)
 ORDER BY run_a, run_b, abs(diff) DESC, widest.doc, word_pos;

@@ -2,27 +2,51 @@
 -- Grain: run and order
 -- Reading: diversity is the geometric mean over positions of the Hill number. Low orders count
 --   the tail and high ones only the head. mean_diversity is the arithmetic mean, which a few
---   open-ended positions dominate.
+--   open-ended positions dominate. Another temperature or order needs spectra.
+-- Parameter temperature: Applied first.
+-- Parameter orders: A list of orders from 0 up; inf is one too.
 -- Table: run, subset, hill_order, tokens, diversity, ci_low, ci_high, mean_diversity
--- Chart: y=diversity y_label="Hill number" y_scale=log x=hill_order x_label=order
+-- Chart: y=diversity y_label="Hill number: tokens in effect" y_scale=log x=hill_order x_label=order
 -- Section: 3.1 Diversity
-CREATE MACRO hill_numbers(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
-WITH clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
-        unnest(_hill_orders()) AS hill_order,
+CREATE MACRO hill_numbers(
+    runs := NULL, "by" := NULL, cluster := NULL, temperature := 1, orders := [0.5, 1, 2, 3, 'inf'::DOUBLE],
+    positions := 100000
+) AS TABLE
+WITH spectral AS NOT MATERIALIZED (
+    FROM _spectral(runs, _needs_spectra(temperature, orders, positions), positions, 0, "by", cluster, false)
+),
+tempered AS NOT MATERIALIZED (
+    SELECT *, CASE
+        WHEN k = 1 THEN list_dot_product(_masses(costs, counts), costs)
+        WHEN isinf(k) THEN costs[1]
+        ELSE (ln(list_dot_product(list_transform(costs, lambda c: exp(k * (costs[1] - c))), counts::DOUBLE[]))
+            - k * costs[1]) / (1 - k)
+    END AS log_number
+    FROM (SELECT *, unnest(list_distinct(_orders(orders))) AS k FROM _tempered('spectral', temperature))
+),
+stored AS (
+    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n, unnest(_orders(NULL)) AS k,
         unnest(_log_diversities(power_half, entropy, simpson, power3, top1_mass)) AS logs,
         unnest([
             sum(power_half * power_half), sum(exp(entropy)), sum(1 / simpson),
             sum(1 / sqrt(power3)), sum(1 / top1_mass)
         ]) AS total
-    FROM sliced('tokens', runs, "by", cluster, false) WHERE entropy IS NOT NULL
+    FROM sliced('tokens', runs, "by", cluster, false)
+    WHERE entropy IS NOT NULL AND temperature = 1
+        AND NOT (has_spectra AND _needs_spectra(temperature, orders, positions))
     GROUP BY run, _cell
 ),
+clusters AS (
+    FROM stored WHERE _require(list_min(_orders(orders)) >= 0, 'orders must be numbers from 0 up.')
+        AND list_contains(_orders(orders), k)
+    UNION ALL SELECT run, unnest(_about(subset, in_blocks, warning)), count(*), k, sum(log_number), sum(exp(log_number))
+    FROM tempered GROUP BY run, _cell, k
+),
 estimates AS (
-    SELECT run, subset, in_blocks, warning, hill_order, sum(n)::BIGINT AS tokens,
+    SELECT run, subset, in_blocks, warning, k, sum(n)::BIGINT AS tokens,
         _ratio(logs, n) AS logged, _ratio(total, n) AS plain
     FROM clusters GROUP BY ALL
 )
-SELECT run, hill_order, tokens, unnest(_main(_exp(logged), 'diversity')),
+SELECT run, if(k = 0.5, '1/2', printf('%g', k)) AS hill_order, tokens, unnest(_main(_exp(logged), 'diversity')),
     unnest(_further(plain, 'mean_diversity')), in_blocks, warning, subset
-FROM estimates ORDER BY run, subset, list_position(_hill_orders(), hill_order);
+FROM estimates ORDER BY run, subset, k;

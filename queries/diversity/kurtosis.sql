@@ -4,6 +4,7 @@
 --   positions. gap is expected − observed, so a positive one means that the model foresees more
 --   of that moment than the text shows. Kurtosis is not monotone in smoothing, and rests on rare
 --   tokens: see how far control_gap strays before trusting its interval.
+-- Note: gap is expected − observed.
 -- Table: run, subset, moment, tokens, expected, observed, gap, ci_low, ci_high, control_gap
 -- Chart: y=gap y_label="expected − observed" control=control_gap null=0 facet=moment
 -- Section: 4 Kurtosis

@@ -29,7 +29,7 @@ clusters AS (
     SELECT run, judge_run, subset, in_blocks, warning, unit, k, count(*) AS events,
         sum(totals[k] * is_tail::INTEGER) AS a, sum(following * is_tail::INTEGER) AS n,
         sum(totals[k] * (NOT is_tail)::INTEGER) AS b, sum(following * (NOT is_tail)::INTEGER) AS m
-    FROM _by_prompt('followed', NULL, "by", cluster), range(1, 5) metrics(k)
+    FROM _by_prompt('followed', NULL, "by", cluster, only_generated := true), range(1, 5) metrics(k)
     WHERE totals[k] IS NOT NULL GROUP BY ALL
 ),
 left_out AS (

@@ -17,7 +17,7 @@ clusters AS (
     SELECT run, judge_run, subset, in_blocks, warning, unit, pos - pos % band::INTEGER AS pos_low,
         max(pos) AS last_pos, count(*) AS n, sum(entropy) AS entropy, sum(sampler_entropy) AS after,
         sum(judge_loss) AS loss, sum(excess) AS extra, count_if(_in_tail(gold_prob, gold_rank, split)) AS tails
-    FROM _by_prompt('judged', NULL, "by", cluster) GROUP BY ALL
+    FROM _by_prompt('judged', NULL, "by", cluster, only_generated := true) GROUP BY ALL
 ),
 estimates AS (
     SELECT run, judge_run, subset, in_blocks, warning, pos_low, max(last_pos) AS pos_high,

@@ -16,7 +16,7 @@ WITH estimates AS (
     FROM _judged_units(runs, "by", cluster) GROUP BY run, judge_run, subset, in_blocks, warning
 ),
 -- A class of tokens has no repetition of its own.
-varied AS (SELECT run, subset, diversity FROM repetition(NULL, CASE WHEN _class_named("by") IS NULL THEN "by" END))
+varied AS (SELECT run, subset, diversity FROM _repetition(NULL, CASE WHEN _class_named("by") IS NULL THEN "by" END, NULL, true))
 SELECT e.run, judge, sampler, tokens, unnest(_main(judged, 'judge_loss')),
     unnest(_further(spread, 'sampler_entropy')), sampler_loss, unnest(_further(extra, 'excess')), diversity,
     CASE WHEN sampler IS NULL THEN 'real text' WHEN temperature IS NOT NULL THEN 'temperature'

@@ -39,3 +39,61 @@ END;
 -- A mean per token, or with `squared` the kurtosis from second and fourth moments.
 CREATE MACRO _moment(squared, total, fourth, n) AS
     CASE WHEN squared THEN fourth * n / total ^ 2 ELSE total / n END;
+
+-- The likeliest temperature is that at which tempered tokens lie as far under the top as gold ones.
+-- A grid on a few positions finds it roughly, and the cumulants of all positions there refine it.
+CREATE MACRO _likeliest_temperature(source) AS TABLE
+WITH _deep AS NOT MATERIALIZED (
+    SELECT *, _join_key(run, subset) AS part, logprobs[1] - gold_logprob AS gold_depth,
+        list_transform(logprobs, lambda _l: logprobs[1] - _l) AS depths, counts::DOUBLE[] AS sizes
+    FROM query_table(source)
+),
+_wholes AS (
+    SELECT _join_key(run, subset) AS part, count(*) AS n, min(_lot(doc, pos)) AS first_lot,
+        -avg(gold_logprob + entropy) AS excess
+    FROM query_table(source) GROUP BY ALL
+),
+_grid AS (
+    SELECT part, x, any_value(excess) AS excess,
+        avg(list_dot_product(weights, depths) / list_sum(weights) - ln(top1_mass) - entropy) AS rise
+    FROM (
+        SELECT *, list_transform(depths, lambda _d, _i: sizes[_i] * exp(-beta * _d)) AS weights
+        FROM (
+            SELECT *, unnest(range(-12, 13)) / 4 AS x, 2 ^ x AS beta
+            FROM _deep JOIN _wholes USING (part) WHERE _lot(doc, pos) * n < 2000 OR _lot(doc, pos) = first_lot
+        )
+    )
+    GROUP BY part, x
+),
+_rough AS (
+    SELECT part, 2 ^ coalesce(
+        max(x + (rise - excess) / (rise - next) / 4) FILTER (rise >= excess AND next < excess),
+        if(min(rise) >= any_value(excess), 3, -3)
+    ) AS beta
+    FROM (SELECT *, lead(rise) OVER (PARTITION BY part ORDER BY x) AS next FROM _grid) GROUP BY part
+),
+_clusters AS (
+    SELECT run, any_value(subset) AS subset, any_value(beta) AS beta, sum(m1 - gold_depth) AS k1,
+        sum(m2 - m1 * m1) AS k2, sum(m3 - 3 * m2 * m1 + 2 * m1 ^ 3) AS k3
+    FROM (
+        SELECT *, list_sum(weights) AS total, list_dot_product(weights, depths) / total AS m1,
+            list_dot_product(weights, squares) / total AS m2,
+            list_dot_product(weights, list_transform(depths, lambda _d: _d * _d * _d)) / total AS m3
+        FROM (
+            SELECT *, list_transform(depths, lambda _d, _i: sizes[_i] * exp(-beta * _d)) AS weights,
+                list_transform(depths, lambda _d: _d * _d) AS squares
+            FROM _deep JOIN _rough USING (part)
+        )
+    )
+    GROUP BY run, _cell
+)
+SELECT run, subset, _jackknife(_refined(any_value(beta), sum(k1), sum(k2), sum(k3)), list(rest)) AS fit
+FROM (
+    SELECT *, _refined(beta, sum(k1) OVER w - k1, sum(k2) OVER w - k2, sum(k3) OVER w - k3) AS rest
+    FROM _clusters WINDOW w AS (PARTITION BY run, subset)
+)
+GROUP BY run, subset;
+
+-- One step of Halley's method from beta, as a temperature.
+CREATE MACRO _refined(beta, k1, k2, k3) AS
+    1 / if(abs(log2(beta)) >= 3, beta, least(greatest(beta + k1 / greatest(k2 - k1 * k3 / (2 * k2), k2 / 2), 0.125), 8));

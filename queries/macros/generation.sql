@@ -2,18 +2,21 @@
 
 -- As `sliced`, with clusters (unit) that are the same in every run on the same prompts. The samples
 -- of one prompt are one cluster, unless there are too few prompts for an interval.
-CREATE MACRO _by_prompt(source, chosen, field, cluster_field) AS TABLE
-WITH _prompted AS (
+CREATE MACRO _by_prompt(source, chosen, field, cluster_field, only_generated := false) AS TABLE
+WITH _placed AS NOT MATERIALIZED (SELECT *, run AS _whole, pos AS _place FROM query_table(source)),
+_prompted AS (
     SELECT run, doc, doc // coalesce(samples, 1) AS _prompt, _field(meta, cluster_field) AS _member,
         coalesce(samples, 1) > 1 AND _few_documents(count(DISTINCT _prompt) OVER (PARTITION BY run)) AS _few
-    FROM _documents JOIN (SELECT run, samples FROM runs) USING (run) WHERE _selected(run, chosen)
+    FROM _documents JOIN (SELECT run, samples FROM runs) USING (run)
+    WHERE _selected(run, chosen) AND generated >= only_generated
 )
 SELECT s.* EXCLUDE (in_blocks), s.in_blocks OR (_few AND cluster_field IS NULL) AS in_blocks, CASE
         WHEN _member IS NOT NULL THEN hash(_member)
         WHEN cluster_field IS NULL AND (s.in_blocks OR _few) THEN hash(doc, coalesce(pos >> 9, 0))
         ELSE hash(_prompt, 0)
     END AS unit
-FROM sliced(source, chosen, field, cluster_field, false) s JOIN _prompted USING (run, doc);
+FROM _split('_placed', chosen, field, cluster_field, false, only_generated := only_generated) s
+JOIN _prompted USING (run, doc);
 
 -- Generated runs and their real continuations, once for each judge, or once if they have none.
 -- Runs with the same `experiment` differ only in their sampler and seed.
@@ -45,7 +48,7 @@ _drawn AS (
     SELECT run, doc, pos, byte_start, byte_end, entropy, gold_prob, gold_rank, sample_prob, sample_rank,
         -CASE WHEN is_real THEN gold_logprob ELSE sampler_logprob END AS sampler_loss,
         CASE WHEN is_real THEN entropy ELSE sampler_entropy END AS sampler_entropy
-    FROM _tokens JOIN (SELECT DISTINCT run, is_real FROM _links) USING (run)
+    FROM (FROM _tokens WHERE generated) JOIN (SELECT DISTINCT run, is_real FROM _links) USING (run)
     LEFT JOIN (SELECT run, doc, pos, sampler_logprob, sampler_entropy FROM _steps) USING (run, doc, pos)
 ),
 _read AS (
@@ -54,6 +57,7 @@ _read AS (
     FROM _links l JOIN _tokens t ON t.run = judge_run
     JOIN _documents theirs ON theirs.run = judge_run AND theirs.doc = t.doc
     JOIN _documents ours ON ours.run = l.run AND ours.doc = t.doc AND ours.text_id = theirs.text_id
+    WHERE t.generated AND theirs.generated AND ours.generated
 ),
 _stretches AS (
     SELECT run, judge_run, doc, min(byte_start) AS low, max(byte_end) AS high
@@ -82,7 +86,7 @@ CREATE MACRO _judged_units(chosen, field, cluster_field) AS TABLE
 WITH _each_token AS (FROM _judged_tokens(chosen))
 SELECT run, judge_run, subset, in_blocks, warning, unit, count(*) AS n, sum(judge_loss) AS judge_loss,
     sum(sampler_loss) AS sampler_loss, sum(sampler_entropy) AS entropy, sum(excess) AS excess
-FROM _by_prompt('_each_token', NULL, field, cluster_field) GROUP BY ALL;
+FROM _by_prompt('_each_token', NULL, field, cluster_field, only_generated := true) GROUP BY ALL;
 
 CREATE MACRO _in_tail(prob, rank, split) AS prob < split AND rank > 1;
 
@@ -138,11 +142,6 @@ SELECT m.*, a.sampler, a.split, a.sampler_oracle, a.judge, coalesce(b.setup, a.s
         THEN a.run || ' has no pure samples to be compared with. Add --sampler pure.' END) AS doubt
 FROM _members m JOIN _all a ON a.run = m.run AND a.judge_run IS NOT DISTINCT FROM m.judge_run
 LEFT JOIN _bases b ON b.experiment = m.experiment;
-
--- How many of a list's n-grams occurred in it before.
-CREATE MACRO _repeats(pieces, n) AS greatest(len(pieces) - n + 1, 0) - list_unique(list_transform(
-    list_zip(pieces, pieces[2:], pieces[least(n, 3):], pieces[n:], true), lambda gram: hash(gram)
-));
 
 CREATE MACRO _require_split(split) AS
     _require(split::DOUBLE > 0 AND split::DOUBLE < 1, 'split must be above 0 and under 1.');

@@ -14,22 +14,31 @@ comparisons AS (
 found AS (
     SELECT 1 AS k, run, judge_run AS versus, subset, tokens, in_blocks, warning,
         {value: gain, se: se, ci_low: ci_low, ci_high: ci_high, df: NULL::BIGINT} AS bounds,
-        'gain over temperature; judge ' || judge AS evidence
+        'gain over temperature; judge ' || judge AS evidence, judge, NULL AS oracle
     FROM gain_over_temperature(chosen, field, cluster_field) WHERE judge IS NOT NULL AND NOT contains(sampler, 'oracle')
     UNION ALL SELECT k, run, versus, subset, tokens, in_blocks, _warnings(doubt, warning), difference, format(
         'excess loss: {}; oracle {}, judge {}',
         CASE k WHEN 5 THEN 'oracle_mass − oracle_tail' ELSE 'pure − corrected' END, oracle, judge
-    )
+    ), judge, oracle
     FROM _excess_differences('units', 'comparisons') JOIN comparisons USING (run, judge_run, versus)
     LEFT JOIN oracles USING (sampler_oracle)
     UNION ALL SELECT 6, run, judge_run, subset, tokens, in_blocks, warning,
         {value: effect, se: se, ci_low: ci_low, ci_high: ci_high, df: NULL::BIGINT},
-        'excess loss: after tail − after head; judge ' || judge
+        'excess loss: after tail − after head; judge ' || judge, judge, NULL
     FROM after_tail_tokens(chosen, 8, 1e-3, field, cluster_field) WHERE metric = 'excess' AND sampler IS NOT NULL
 )
-SELECT *, [
+SELECT * EXCLUDE (judge, oracle), [
         'Truncation helps beyond lowering entropy', 'Correcting the tail''s mass improves samples',
         'Correcting the tail''s tokens improves samples', 'Correcting the head improves samples',
         'The tail''s tokens matter more than its mass', 'A tail token leads to further errors'
-    ][k] AS hypothesis, _clear_verdict(bounds, 'supported', 'refuted') AS verdict
+    ][k] AS hypothesis, _clear_verdict(bounds, 'supported', 'refuted') AS verdict,
+    coalesce(printf([
+        'Plain temperature loses %1$s nats per token more at the same entropy, by the judge %2$s.',
+        'Taking the tail''s mass from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
+        'Taking the tail''s tokens from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
+        'Taking the head from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
+        'The tail''s tokens from %3$s gain %1$s nats per token more than its mass does, by the judge %2$s.',
+        'A tail token raises the excess loss of the next 8 by %1$s nats each, by the judge %2$s.'
+    ][k], _spelt(bounds, 1, '%.3f'), judge, coalesce(oracle, 'the oracle')), 'This needs more samples or samplers.')
+        AS explanation
 FROM found;

@@ -49,6 +49,11 @@ CREATE MACRO clustered_mean(total, weight) AS list_transform(
 CREATE MACRO _exp(i) AS
     {value: exp(i.value), se: exp(i.value) * i.se, ci_low: exp(i.ci_low), ci_high: exp(i.ci_high)};
 
+CREATE MACRO _root(i) AS {
+    value: sqrt(i.value), se: i.se / nullif(2 * sqrt(i.value), 0),
+    ci_low: sqrt((i.ci_low + abs(i.ci_low)) / 2), ci_high: sqrt(i.ci_high)
+};
+
 -- unnest(_main(i, 'gap')) gives the columns gap, se, ci_low and ci_high, and _further gives gap,
 -- gap_se and so on. from_json is here only because it can make a type out of text.
 CREATE MACRO _main(i, name, prefix := '') AS cast_to_type(row(i.value, i.se, i.ci_low, i.ci_high), from_json(
@@ -58,6 +63,22 @@ CREATE MACRO _further(i, name) AS _main(i, name, prefix := name || '_');
 
 CREATE MACRO _if_enough(bounds, events) AS _interval(
     bounds.value, CASE WHEN events >= 10 THEN bounds.se END, bounds.df
+);
+
+-- With an exact share only the gold tokens are random. While few are expected, their spread can be
+-- far too small by chance, so the error is at least what the model's share predicts.
+CREATE MACRO _for_exact_share(bounds, n, gold, share) AS _interval(
+    bounds.value,
+    CASE
+        WHEN gold + n * share < 10 OR bounds.se IS NULL THEN NULL
+        WHEN n * share < 100 THEN greatest(bounds.se, sqrt(greatest(share * (1 - share), 0) / n))
+        ELSE bounds.se
+    END,
+    bounds.df
+);
+
+CREATE MACRO _for_share(bounds, is_exact, n, gold, share) AS if(
+    is_exact, _for_exact_share(bounds, n, gold, share), _if_enough(bounds, round(gold + n * share))
 );
 
 -- A confident bin with no miss yet looks far too certain. Until it expects about ten misses,

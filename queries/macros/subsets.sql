@@ -44,16 +44,17 @@ CREATE MACRO _about(s, b, w) AS {subset: any_value(s), in_blocks: any_value(b), 
 CREATE MACRO _warnings(one, other) AS nullif(concat_ws(' ', one, other), '');
 
 -- Each document's values of the two fields. A field comes before a built-in class of its name.
-CREATE MACRO _labels(chosen, field, cluster_field) AS TABLE
+CREATE MACRO _labels(chosen, field, cluster_field, only_generated) AS TABLE
 WITH _read AS (
     SELECT run, doc, _field(meta, field) AS label, _field(meta, cluster_field) AS member
-    FROM _documents WHERE _selected(run, chosen) AND tokens > 0
+    FROM _documents WHERE _selected(run, chosen) AND generated >= only_generated AND tokens > 0
 ),
 _fields AS (
     SELECT list(DISTINCT replace(fullkey[3:], '"', '')) AS names
     FROM (
         SELECT json_group_structure(meta) AS shape
-        FROM _documents WHERE _selected(run, chosen) AND doc < (SELECT min(doc) + 1000 FROM _read)
+        FROM _documents
+        WHERE _selected(run, chosen) AND generated >= only_generated AND doc < (SELECT min(doc) + 1000 FROM _read)
     ), json_tree(shape)
     WHERE type <> 'OBJECT' AND NOT contains(fullkey, '[') AND fullkey <> '$'
 ),
@@ -81,7 +82,7 @@ FROM _read, _checked WHERE found WINDOW w AS (PARTITION BY run);
 
 -- `source` names a table with run, doc and pos, and two more: clusters are counted within each
 -- value of _whole, and blocks are cut by _place. A comparison has its pair as the whole.
-CREATE MACRO _split(source, chosen, field, cluster_field, tests_model) AS TABLE
+CREATE MACRO _split(source, chosen, field, cluster_field, tests_model, only_generated := false) AS TABLE
 WITH _turn AS (SELECT run, doc, pos, turn::VARCHAR AS _class FROM _tokens WHERE _selected(run, chosen)),
 _text AS (
     SELECT run, doc, pos, _text_class(
@@ -104,7 +105,7 @@ _units AS (
         dense_rank() OVER (PARTITION BY _whole ORDER BY member, CASE WHEN member IS NULL THEN doc END)
             AS number
     FROM (SELECT _whole, run, doc, _class, bool_and(pos IS NOT NULL) AS placed FROM _rows GROUP BY ALL)
-    JOIN _labels(chosen, field, cluster_field) USING (run, doc)
+    JOIN _labels(chosen, field, cluster_field, only_generated) USING (run, doc)
     WHERE _require(
         placed OR NOT by_class,
         'Runs with different tokens cannot be compared by ' || field || '. Choose runs with equal ones.'

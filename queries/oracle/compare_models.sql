@@ -4,6 +4,7 @@
 --   prompts get only bits_per_byte, where a token across the edge of the shared text counts by
 --   its share of bytes. tokens counts run_a's. A document with a gap in its rows is left out.
 --   by and cluster go by run_a's documents and tokens.
+-- Note: diff is mean_b − mean_a.
 -- Needs: two runs on the same text
 -- Table: run_a, run_b, subset, metric, tokens, mean_a, mean_b, diff, ci_low, ci_high
 -- Chart: y=diff y_label="second run − first run" null=0 facet=metric
@@ -51,6 +52,6 @@ SELECT run_a, run_b, metric, tokens, mean_a, mean_b, unnest(_main(paired, 'diff'
     in_blocks, _warnings(doubt, warning) AS warning, subset
 FROM estimates
 JOIN (SELECT DISTINCT pair, run_a, run_b, aligned FROM sides) USING (pair)
-JOIN _differences() USING (run_a, run_b)
+JOIN _differences(runs) USING (run_a, run_b)
 WHERE aligned OR metric = 'bits_per_byte'
 ORDER BY run_a, run_b, subset, metric;

@@ -3,6 +3,7 @@
 -- Reading: model_mass and oracle_mass are what each gives to the tokens in a decade, and gap is
 --   the first less the second. mistake_share is the part of model_mass on tokens with p > c · q.
 --   It can be large where the gap is 0, since errors in both directions cancel.
+-- Note: gap is model_mass − oracle_mass: above 0, the model puts more mass there than its oracle.
 -- Needs: an oracle (rows in pairs)
 -- Parameter c: The ratio that makes a mistake: 4, 10 or 100.
 -- Table: run, oracle_run, subset, prob_low, prob_high, model_mass, oracle_mass, gap, ci_low,

@@ -25,12 +25,13 @@ estimates AS (
 ),
 sizes AS (
     SELECT run, oracle_run, subset AS its_subset,
-        median(_for_ratio(c, safe_size_c4, safe_size, safe_size_c100)) AS median_safe_size
+        _median(_for_ratio(c, safe_size_c4, safe_size, safe_size_c100), doc, pos, output_rows) AS median_safe_size,
+        _percentile_warning(any_value(output_rows)) AS thinned
     FROM sliced('pairs', runs, "by", cluster, false) GROUP BY ALL
 )
 SELECT e.run, e.oracle_run, e.tokens, median_safe_size, unnest(_main(zone, 'safe_mass')),
     unnest(_further(wrong, 'mistake_mass')), versus, g.tokens AS growth_tokens,
-    unnest(_further(growth, 'growth')), e.in_blocks, _warnings(doubt, e.warning) AS warning, e.subset
+    unnest(_further(growth, 'growth')), e.in_blocks, _warnings(_warnings(doubt, e.warning), thinned) AS warning, e.subset
 FROM estimates e JOIN sizes USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 LEFT JOIN _safe_zone_growth(runs, c, "by", cluster) g
     ON g.run = e.run AND g.oracle_run = e.oracle_run AND g.subset IS NOT DISTINCT FROM e.subset

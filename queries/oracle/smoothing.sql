@@ -32,12 +32,12 @@ estimates AS (
 ),
 ceilings AS (
     SELECT run, oracle_run, subset AS its_subset, exp(min(room)) AS ceiling_min,
-        exp(median(room::FLOAT)) AS ceiling_median
+        exp(_median(room::FLOAT, doc, pos, output_rows)) AS ceiling_median, _percentile_warning(any_value(output_rows)) AS thinned
     FROM (SELECT *, ln(support_size) + min_logprob AS room FROM sliced('pairs', runs, "by", cluster, false))
     GROUP BY ALL
 )
 SELECT run, oracle_run, tokens, unnest(_further(size, 'scale')), unnest(_further(angle, 'cosine')),
     unnest(_main(fit, 'mixing')), ceiling_min, ceiling_median, in_blocks,
-    _warnings(doubt, warning) AS warning, subset
+    _warnings(_warnings(doubt, warning), thinned) AS warning, subset
 FROM estimates JOIN ceilings USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 WHERE subset IS NOT DISTINCT FROM its_subset ORDER BY run, oracle_run, subset;

@@ -25,15 +25,16 @@ estimates AS (
 ),
 thresholds AS (
     SELECT run, oracle_run, subset AS its_subset, any_value(support_floor) AS support_floor,
-        median(support_threshold::FLOAT)::DOUBLE AS threshold_median,
+        _median(support_threshold::FLOAT, doc, pos, output_rows) AS threshold_median,
         max(support_threshold) AS threshold_max,
-        median((support_size * support_threshold)::FLOAT)::DOUBLE AS unmixing_median
+        _median((support_size * support_threshold)::FLOAT, doc, pos, output_rows) AS unmixing_median,
+        _percentile_warning(any_value(output_rows)) AS thinned
     FROM sliced('pairs', runs, "by", cluster, false) GROUP BY ALL
 )
 SELECT run, oracle_run, tokens, support_floor, threshold_median, threshold_max,
     unnest(_main(cost, 'lost_mass')), unnest(_further(removed, 'cut_mass')),
     unnest(_further(stray, 'outside_mass')),
     unmixing_median, unnest(_further(beyond, 'impossible_share')), in_blocks,
-    _warnings(doubt, warning) AS warning, subset
+    _warnings(_warnings(doubt, warning), thinned) AS warning, subset
 FROM estimates JOIN thresholds USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
 WHERE subset IS NOT DISTINCT FROM its_subset ORDER BY run, oracle_run, subset;

@@ -1,43 +1,62 @@
 -- Question: What does each truncation rule cut from the model, and from real text?
 -- Grain: run, rule and threshold
 -- Reading: model_cut is the mass that the rule removes, and gold_cut the share of real tokens that
---   it makes impossible. A positive gap means that it removes more than belongs there. usual marks
---   each rule's customary threshold. top_n_sigma keeps nearly everything for a model with a few
---   extremely low logits, such as pythia-70m.
--- Table: run, subset, rule, threshold, gold_count, model_count, gold_cut, model_cut, gap, ci_low,
---   ci_high
--- Chart: y=gap y_label="model cut − gold cut" x=threshold x_scale=even null=0 facet=rule
--- Section: 7 What truncation cuts
-CREATE MACRO truncation_sweep(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
-WITH candidates AS (
+--   it makes impossible. kept_size is the median number of tokens that it leaves, and entropy_after
+--   their mean entropy. usual marks each rule's customary threshold. Spectra are needed for those
+--   two figures, for top_h and for any other temperature; unasked, they are read for runs of up to
+--   ten million tokens. top_n_sigma keeps nearly everything for a model with a few extremely low
+--   logits, such as pythia-70m.
+-- Note: gap is model_cut − gold_cut: above 0, the rule removes more mass than real text has there.
+-- Parameter temperature: Applied before the rule.
+-- Table: run, subset, rule, threshold, model_cut, gold_cut, gap, ci_low, ci_high, kept_size,
+--   entropy_after
+-- Chart: y=model_cut y_label="share that is cut" control=gold_cut control_label="of real tokens"
+--   value_label="of the model's mass" x=threshold x_scale=even facet=rule where="threshold IS NOT NULL"
+-- Section: 7.1 What truncation cuts
+CREATE MACRO truncation_sweep(
+    runs := NULL, "by" := NULL, cluster := NULL, temperature := 1, exact := NULL, positions := 100000
+) AS TABLE
+WITH spectral AS NOT MATERIALIZED (
+    SELECT *, _swept_settings() AS settings
+    FROM _spectral(
+        runs, temperature <> 1 OR _wants_spectra(exact, positions), positions, if(exact IS NULL, 1e7, 0),
+        "by", cluster, true
+    )
+    WHERE _require(temperature = 1 OR exact IS NOT false, 'Another temperature needs spectra. Leave out exact=false.')
+),
+from_spectra AS MATERIALIZED (FROM _truncation_estimates('spectral', temperature)),
+candidates AS (
     SELECT run, subset, in_blocks, warning, _cell,
         _candidate(gold_logprob, gold_rank, gold_mass_above, gold_typical_mass,
-            entropy, top1_mass, logprob_sd) AS g,
+            entropy, top1_mass, logprob_sd, simpson, NULL) AS g,
         _candidate(sample_logprob, sample_rank, sample_mass_above, sample_typical_mass,
-            entropy, top1_mass, logprob_sd) AS s
+            entropy, top1_mass, logprob_sd, simpson, NULL) AS s
     FROM sliced('tokens', runs, "by", cluster)
-    WHERE gold_logprob IS NOT NULL AND sample_logprob IS NOT NULL
+    WHERE gold_logprob IS NOT NULL AND sample_logprob IS NOT NULL AND _require_temperature(temperature)
+        AND temperature = 1 AND _may_be_sampled(has_spectra, exact, positions)
 ),
 clusters AS (
     SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n, unnest(flatten([
-        _sweep('top_k', 5, 20, 50, 200, 1000, 5000, g, s),
-        _sweep('top_p', 0.5, 0.8, 0.9, 0.95, 0.99, 0.999, g, s),
-        _sweep('epsilon', 1e-2, 3e-3, 6e-4, 1e-4, 1e-5, 1e-6, g, s),
-        _sweep('eta', 5e-2, 1e-2, 2e-3, 3e-4, 1e-5, 1e-6, g, s),
-        _sweep('typical', 0.2, 0.5, 0.9, 0.95, 0.99, 0.999, g, s),
-        _sweep('min_p', 0.3, 0.1, 0.05, 0.01, 1e-3, 1e-4, g, s),
-        _sweep('top_n_sigma', 0.25, 0.5, 1, 2, 3, 4, g, s)
+        _sweep('top_k', g, s), _sweep('top_p', g, s), _sweep('epsilon', g, s), _sweep('eta', g, s),
+        _sweep('typical', g, s), _sweep('min_p', g, s), _sweep('top_n_sigma', g, s), _sweep('top_a', g, s),
+        [_cut('p_less', NULL, g, s)]
     ]), recursive := true)
     FROM candidates GROUP BY run, _cell
 ),
-estimates AS (
-    SELECT run, subset, in_blocks, warning, rule, threshold, usual, sum(n)::BIGINT AS tokens,
-        sum(gold)::BIGINT AS gold_count, sum(sampled)::BIGINT AS model_count,
-        _ratio(sampled - gold, n) AS excess
-    FROM clusters GROUP BY ALL
+from_samples AS (
+    SELECT run, subset, in_blocks, warning, rule, threshold, sum(n)::BIGINT AS tokens,
+        sum(gold)::BIGINT AS gold_count, sum(sampled)::BIGINT AS model_count, model_count / tokens AS model_cut,
+        _if_enough(_ratio(sampled - gold, n), gold_count + model_count) AS excess
+    FROM clusters GROUP BY run, subset, in_blocks, warning, rule, threshold
+),
+-- Where spectra were thinned, the samples of the whole run give the shares.
+merged AS (
+    SELECT *, max(kept_size) OVER w AS kept, max(entropy_after) OVER w AS entropy
+    FROM (SELECT *, true AS is_exact FROM from_spectra UNION ALL BY NAME SELECT *, false AS is_exact FROM from_samples)
+    WINDOW w AS (PARTITION BY run, subset, rule, threshold)
+    QUALIFY row_number() OVER (w ORDER BY tokens DESC, is_exact DESC) = 1
 )
-SELECT run, rule, threshold, usual, tokens, gold_count, model_count,
-    gold_count / tokens AS gold_cut, model_count / tokens AS model_cut,
-    unnest(_main(cut, 'gap')), in_blocks, warning, subset
-FROM (SELECT *, _if_enough(excess, gold_count + model_count) AS cut FROM estimates)
-ORDER BY run, subset, rule, threshold;
+SELECT run, rule, threshold, threshold IS NOT DISTINCT FROM _thresholds(rule)[3] AS usual, tokens, gold_count,
+    model_count, gold_count / tokens AS gold_cut, model_cut, unnest(_main(excess, 'gap')), in_blocks,
+    kept AS kept_size, entropy AS entropy_after, is_exact AS exact, warning, subset
+FROM merged ORDER BY run, subset, rule, threshold;

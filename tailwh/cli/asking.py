@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tailwh.cli.options import Exact, Format, OutputFile, WarehousePath
+from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
 from tailwh.output.destination import Destination
 from tailwh.output.terminal import WIDTH, inert, notice
 from tailwh.service import Service
@@ -99,9 +99,14 @@ def show(
     ] = "surprisal",
     cut: Annotated[
         str | None,
-        Option(
-            metavar="RULE[=X]", help="Mark what a truncation rule would cut, such as top_p=0.9."
-        ),
+        Option(metavar="RULE[=X]", help="Mark what a rule would cut: [temperature=0.7,]top_p=0.9."),
+    ] = None,
+    temperature: Annotated[
+        float | None, Option(metavar="T", help="Applied before the rule of --cut.")
+    ] = None,
+    top: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=10, help="List each token with its N top alternatives."),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write an HTML page.")
@@ -109,6 +114,22 @@ def show(
     warehouse: WarehousePath = None,
 ) -> None:
     """Print a document with its tokens coloured."""
-    from tailwh.report import viewer
+    from tailwh.report.viewer import View
 
-    viewer.show(Service(warehouse, notice), run, doc, by, cut, output)
+    View(Service(warehouse, notice), run, doc, by, cut, temperature).show(output, top)
+
+
+def mauve(
+    run: Runs = None,
+    featurizer: Annotated[
+        str, Option(metavar="M", help="The GPT-2 or BERT model that embeds the texts.")
+    ] = "gpt2-large",
+    format: Format = None,
+    output: OutputFile = None,
+    warehouse: WarehousePath = None,
+) -> None:
+    """Compare samples with the real continuations by MAUVE. It needs the extra of that name."""
+    from tailwh import similarity
+
+    destination = Destination(format, output)
+    similarity.mauve(Service(warehouse, notice), run or None, featurizer, destination.stream)

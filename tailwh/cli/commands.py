@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from tailwh.cli import asking, sharing, upkeep
+from tailwh.cli.doctor import doctor
 from tailwh.cli.generate import GenerateCommand, generate
 from tailwh.cli.ingest import ingest
 from tailwh.cli.pair import pair
@@ -44,9 +45,17 @@ _BY_TASK: dict[str, list[Callable[..., None]]] = {
         command_of(GenerateCommand, generate),
         pair,
     ],
-    "Ask": [asking.runs, asking.queries, query, asking.sql, asking.shell, asking.show],
-    "Share": [sharing.report],
-    "Keep in order": [upkeep.rm, upkeep.verify, upkeep.compact],
+    "Ask": [
+        asking.runs,
+        asking.queries,
+        query,
+        asking.sql,
+        asking.shell,
+        asking.show,
+        asking.mauve,
+    ],
+    "Share": [sharing.report, sharing.export],
+    "Keep in order": [upkeep.rm, upkeep.verify, upkeep.compact, doctor],
 }
 _OPEN_ENDED = {"allow_extra_args": True, "ignore_unknown_options": True}
 for task, commands in _BY_TASK.items():

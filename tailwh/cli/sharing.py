@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from tailwh.cli.options import Runs, WarehousePath
 from tailwh.output.terminal import notice
@@ -13,9 +13,25 @@ from tailwh.service import Service
 def report(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("report.html"),
     run: Runs = None,
+    analysis: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Add this .sql file's result. Repeatable.")
+    ] = None,
     warehouse: WarehousePath = None,
 ) -> None:
     """Write the whole study as one HTML page that works offline."""
-    from tailwh.report.study import write_report
+    from tailwh.report.pages import require_html
+    from tailwh.report.study import make_report
 
-    write_report(Service(warehouse, notice), run or None, output)
+    require_html(output)
+    make_report(Service(warehouse, notice), run or None, analysis or ()).save(output)
+
+
+def export(
+    file: Annotated[Path, Argument(help="The file to write, such as study.duckdb.")],
+    run: Runs = None,
+    warehouse: WarehousePath = None,
+) -> None:
+    """Write data, views and analyses as one DuckDB file, which needs no tailwh."""
+    from tailwh import exporting
+
+    exporting.export(Service(warehouse, notice), run or None, file)

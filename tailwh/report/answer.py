@@ -1,58 +1,83 @@
-"""The report's opening: the rows of `hypotheses`, in plain words."""
+"""The report's opening: the rows of `hypotheses`, in plain words and as a table."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from tailwh.report.charts import Row
 
-# The three that the opening sentences speak of. The others are listed as the rows name them.
+# Those that the opening sentences speak of.
 _HEAVY = "The tail has too much mass"
 _MIXING = "The smoothing is uniform mixing"
 _MISTAKES = "Mistakes gather outside the head"
-_VERDICTS = ("supported", "refuted", "undecided")
+_GAIN = "Truncation helps beyond lowering entropy"
+_MOST_NAMES = 9
 
 
 def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_NAMES:
+        return f"{len(names)} runs"
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _headline(tail: dict[str, list[str]]) -> str:
-    decided = [verdict for verdict in _VERDICTS[:2] if tail[verdict]]
-    if not decided:
+def _runs_with(hypotheses: list[Row], claim: str, verdict: str) -> list[str]:
+    """A verdict that rests on a worse oracle, or on unequal windows, is left to the table."""
+    sound = (row for row in hypotheses if row["estimate"] is not None and not row["warning"])
+    found = (r["run"] for r in sound if (r["hypothesis"], r["verdict"]) == (claim, verdict))
+    return list(dict.fromkeys(found))
+
+
+def _verdicts(hypotheses: list[Row], claim: str) -> list[list[str]]:
+    return [_runs_with(hypotheses, claim, v) for v in ("supported", "refuted", "undecided")]
+
+
+def _headline(hypotheses: list[Row]) -> str:
+    heavy, light, unclear = _verdicts(hypotheses, _HEAVY)
+    if not (heavy or light):
         return "This data cannot tell whether unlikely tokens get too much probability."
-    if len(decided) == 2:
+    if heavy and light:
         return "It depends on the model: some give unlikely tokens too much, and some too little."
-    word, amount = ("Yes", "more") if decided == ["supported"] else ("No", "less")
-    scope = " wherever the data can tell" if tail["undecided"] else ""
+    word, amount = ("Yes", "more") if heavy else ("No", "less")
+    scope = " wherever the data can tell" if unclear else ""
     return f"{word}{scope}: unlikely tokens get {amount} probability than this text gives them."
 
 
-def _explanation(runs: dict[str, dict[str, list[str]]]) -> str:
-    mistakes, mixed = runs[_MISTAKES], runs[_MIXING]["supported"]
-    if mixed:
+def _from_scoring(hypotheses: list[Row]) -> str:
+    if mixed := _runs_with(hypotheses, _MIXING, "supported"):
         return f"For {_listed(mixed)}, truncation may work by undoing uniform smoothing."
-    if mistakes["supported"] and not mistakes["refuted"]:
+    gather, spread, unclear = _verdicts(hypotheses, _MISTAKES)
+    if gather and not spread:
         return (
-            f"For {_listed(mistakes['supported'])}, the tail holds a larger share of tokens that "
-            "the oracle rejects than the head does. So truncation can help by cutting mistakes, "
-            "whether or not the tail is too heavy in total. No text was generated to test that."
+            f"For {_listed(gather)}, the tail holds a larger share of tokens that the oracle "
+            "rejects than the head does. So truncation can help by cutting mistakes, whether or "
+            "not the tail is too heavy in total."
         )
-    if any(mistakes.values()):
-        return "These runs do not settle why truncation works."
-    return "To ask why truncation works, compare with a better model: ingest with --oracle."
+    if gather or spread or unclear:
+        return "Set against their oracles, these runs do not agree on where mistakes gather."
+    return "To ask where a model's mistakes are, compare with a better one: ingest with --oracle."
+
+
+def _from_samples(hypotheses: list[Row]) -> str:
+    better, worse, unclear = map(len, _verdicts(hypotheses, _GAIN))
+    if not (total := better + worse + unclear):
+        return "To test whether truncation beats a lower temperature, use tailwh generate."
+    return (
+        f"At equal entropy, a judge prefers truncation to plain temperature in {better} of {total} "
+        f"sets of samples, and temperature in {worse}."
+    )
 
 
 def plain_answer(hypotheses: list[Row]) -> list[str]:
-    claims = (_HEAVY, *(row["hypothesis"] for row in hypotheses), _MIXING, _MISTAKES)
-    runs: dict[str, dict[str, list[str]]] = {c: {v: [] for v in _VERDICTS} for c in claims}
+    return [_headline(hypotheses), _from_scoring(hypotheses), _from_samples(hypotheses)]
+
+
+def verdict_table(hypotheses: list[Row], manifests: Mapping[str, Row]) -> dict[str, Any]:
+    """Models against hypotheses. The samples of one model on one set of prompts share a line."""
+    lines: dict[str, dict[str, list[Row]]] = {}
     for row in hypotheses:
-        names = runs[row["hypothesis"]][row["verdict"]]
-        # A verdict that rests on a worse oracle, or on unequal windows, is left to the table.
-        if row["estimate"] is not None and not row["warning"] and row["run"] not in names:
-            names.append(row["run"])
-    paragraphs = [_headline(runs[_HEAVY]), _explanation(runs)]
-    for claim, by_verdict in runs.items():
-        parts = [
-            f"{verdict} for {_listed(names)}" for verdict, names in by_verdict.items() if names
-        ]
-        if parts:
-            detail = " (probabilities under 1 in 10,000)" if claim == _HEAVY else ""
-            paragraphs.append(f"“{claim}”{detail} is {'; '.join(parts)}.")
-    return paragraphs
+        manifest, name, sampler = manifests[row["run"]], row["run"], None
+        if row["judged"]:
+            name, sampler = f"{manifest['model']} on {manifest['corpus']}", manifest["sampler"]
+        shown = row | {"sampler": sampler if row["hypothesis"] == _GAIN else None}
+        lines.setdefault(name, {}).setdefault(row["hypothesis"], []).append(shown)
+    ordered = sorted(hypotheses, key=lambda row: row["hypothesis"] != _GAIN)
+    return {"claims": list(dict.fromkeys(row["hypothesis"] for row in ordered)), "lines": lines}

@@ -12,6 +12,7 @@ from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.sql.analyses import Analysis
 
 Row = dict[str, Any]
+_ANY_TYPE = ("x", "facet", "series", "tag", "x_names", "where")
 _CHOICES = {
     "x_scale": ("linear", "log", "even", "auto"),
     "share": ("curves", "all", "none"),
@@ -22,7 +23,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Panel:
-    """One Chart line. The first eight settings are columns, or SQL expressions over them."""
+    """One Chart line. The settings up to `where` are columns, or SQL expressions over them."""
 
     y: str
     x: str = ""  # without it, one dot per run
@@ -32,10 +33,13 @@ class Panel:
     facet: str = ""  # each of its values gets a copy of the panel
     series: str = ""  # each of its values gets a curve or a dot, in place of each run
     tag: str = ""  # text beside each point
+    x_names: str = ""  # takes the place of x where some row has no x
+    where: str = ""  # only these rows are drawn
     baseline: str = ""  # the series to draw in grey, behind the others
     share: str = "curves"  # whether the panel's copies have the same axes
     y_label: str = ""
     x_label: str = ""
+    value_label: str = ""  # names y in the legend, beside its control
     control_label: str = "sampled control"
     x_scale: str = "linear"
     y_scale: str = "linear"
@@ -88,14 +92,17 @@ def _interval(y: str, columns: list[str]) -> dict[str, str]:
 
 def points(panel: Panel, table: Table) -> list[Row]:
     """For each row of the result, the value of each setting, and the interval's low and high."""
-    settings = ("y", "x", "control", "null", "per", "facet", "series", "tag")
+    settings = ("y", "control", "null", "per", *_ANY_TYPE)
     wanted = {key: getattr(panel, key) for key in settings}
     wanted |= _interval(panel.y, table.columns)
     found = [{"row": row} for row in table.records()]
     for key, expression in wanted.items():
         values = _evaluate(expression, table) if expression else []
-        if key not in ("x", "facet", "series", "tag") and not is_numeric(values):
+        if key not in _ANY_TYPE and not is_numeric(values):
             raise TailwhError(f"{key} must be a number, and {expression} is not.")
         for point, value in zip(found, values, strict=False):
             point[key] = value
+    found = [point for point in found if point.get("where", True)] or found
+    if panel.x_names and any(point["x"] is None for point in found):
+        return [point | {"x": point["x_names"]} for point in found]
     return found

@@ -1,5 +1,8 @@
 """HTML pages. Every value is escaped, and a page may load or run nothing."""
 
+import os
+from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +10,35 @@ import jinja2
 
 from tailwh.output import export
 from tailwh.output.terminal import inert
+from tailwh.warehouse.errors import TailwhError
 
 
 def _harmless(value: Any) -> Any:
     return "\n".join(map(inert, value.split("\n"))) if type(value) is str else value
 
 
-def write_page(template: str, path: Path, **values: Any) -> None:
+def require_html(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise TailwhError(f"This writes HTML: end {path} in .html.")
+    export.require_writable(path)
+
+
+@dataclass(frozen=True)
+class Page:
+    html: str = field(repr=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        require_html(Path(path))
+        with export.replacing(Path(path)) as temporary:
+            temporary.write_text(self.html, "utf-8")
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that neither the page's styles nor the notebook's reach the other."""
+        style = "width: 100%; height: 34rem; border: 0; resize: vertical"
+        return f'<iframe sandbox style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+
+
+def render_page(template: str, **values: Any) -> Page:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -21,5 +46,4 @@ def write_page(template: str, path: Path, **values: Any) -> None:
         finalize=_harmless,
         trim_blocks=True,
     )
-    with export.replacing(path) as temporary:
-        temporary.write_text(environment.get_template(template).render(values), "utf-8")
+    return Page(environment.get_template(template).render(values))

@@ -80,6 +80,8 @@ def _add_legend(figure: Figure, cells: list[Cell]) -> float:
         bar, dots = ("|", ":") if cell.panel.x else ("_", "none")
         if any(point.get("low") is not None for one in cell.series for point in one.points):
             entries["95% interval"] = Line2D([], [], c=GREY, marker=bar, ls="none", ms=9)
+        if cell.panel.value_label:
+            entries[label(cell.panel.value_label)] = Line2D([], [], c=GREY, marker="o", ms=4)
         if cell.panel.control:
             ring = Line2D([], [], c=GREY, marker="o", fillstyle="none", ls=dots)
             entries[label(cell.panel.control_label)] = ring

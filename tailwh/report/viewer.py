@@ -1,6 +1,5 @@
 """One document, token by token, in the terminal or as a page."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,26 +8,19 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from tailwh.output import screen
 from tailwh.output.tables import Table, cell_text
 from tailwh.output.terminal import inert, notice
+from tailwh.report import passage
 from tailwh.report.charts import Row
-from tailwh.report.pages import write_page
+from tailwh.report.pages import Page, render_page
 from tailwh.service import Service
 from tailwh.warehouse.errors import TailwhError, unknown
-from tailwh.warehouse.sql.views import literal
 
 # Lightness alone carries the order, so it survives any kind of colour blindness.
 _COLOURS = ["#ffffff", "#fff1d6", "#ffdca3", "#fdbd6e", "#f7964a", "#e96a3a"]
 _EDGES = {"surprisal": [1, 2, 4, 7, 10], "rank": [2, 6, 51, 501, 5001], "entropy": [1, 2, 3, 4, 6]}
-USUAL_THRESHOLDS = {
-    "top_k": 50,
-    "top_p": 0.9,
-    "epsilon": 0.0006,
-    "eta": 0.002,
-    "typical": 0.9,
-    "min_p": 0.05,
-    "top_n_sigma": 1,
-}
+_SURPRISES, _THEIR_ALTERNATIVES = 5, 3
 
 
 @dataclass
@@ -39,24 +31,14 @@ class Piece:
     tip: str = ""
 
 
-def _parse_rule(cut: str) -> tuple[str, float]:
-    rule, _, given = cut.partition("=")
-    if rule not in USUAL_THRESHOLDS:
-        raise unknown("truncation rule", rule, USUAL_THRESHOLDS)
-    try:
-        threshold = float(given or USUAL_THRESHOLDS[rule])
-    except ValueError:
-        threshold = math.nan
-    if not 0 < threshold <= (math.inf if rule in ("top_k", "top_n_sigma") else 1):
-        raise TailwhError(
-            f"{given!r} is no threshold for {rule}. Try {rule}={USUAL_THRESHOLDS[rule]}."
-        )
-    return rule, threshold
-
-
 def _display(text: str) -> str:
     shown = text.replace(" ", "·") if text.isspace() else text
     return "↵\n".join(map(inert, shown.replace("\t", "⇥").split("\n")))
+
+
+def _alternatives(token: Row, count: int | None = None) -> str:
+    leading = token["alternatives"][:count]
+    return ", ".join(f"“{cell_text(one['token'])}” {one['prob']:.2g}" for one in leading)
 
 
 def _tip(token: Row) -> str:
@@ -64,8 +46,13 @@ def _tip(token: Row) -> str:
     return (
         f"“{cell_text(token['token'])}” at {token['pos']}: "
         + ", ".join(f"{name.removeprefix('gold_')} {cell_text(token[name])}" for name in figures)
-        + f"\ntop guess “{cell_text(token['top1_token'])}”: prob {cell_text(token['top1_mass'])}"
+        + f"\ntop guesses: {_alternatives(token)}"
     )
+
+
+def _listing(tokens: list[Row], count: int) -> str:
+    rows = [(t["pos"], t["token"], t["gold_prob"], _alternatives(t, count)) for t in tokens]
+    return "\n".join(screen.render(Table(["pos", "token", "prob", "top guesses"], rows)))
 
 
 def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator[Piece]:
@@ -74,9 +61,8 @@ def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator
     for token in tokens:
         group.append(token)
         start, end = group[0]["byte_start"], token["byte_end"]
-        if (start == end or (end < len(data) and data[end] & 0xC0 == 0x80)) and token is not tokens[
-            -1
-        ]:
+        splits = end < len(data) and data[end] & 0xC0 == 0x80
+        if (start == end or splits) and token is not tokens[-1]:
             continue
         if start > done:
             yield Piece(_display(data[done:start].decode(errors="replace")))
@@ -110,39 +96,46 @@ def _print(caption: str, legend: list[tuple[str, int]], pieces: list[Piece]) -> 
     console.print(text)
 
 
-def show(service: Service, run: str, doc: int, by: str, cut: str | None, path: Path | None) -> None:
-    if by not in _EDGES:
-        raise unknown("colouring", by, _EDGES)
-    if path and path.suffix.lower() not in (".html", ".htm"):
-        raise TailwhError(f"The viewer writes HTML: end {path} in .html.")
-    rule, threshold = _parse_rule(cut) if cut else ("top_k", math.inf)
-    session = service.session([run])
-    found = service.execute(
-        session, f"SELECT text, prompt FROM documents WHERE doc = {doc}", Table.fetch
-    )
-    if not found.rows:
-        count = session.runs[0].ledger.total("documents")
-        raise TailwhError(f"{run} has no document {doc}. It has {count:,}, numbered from 0.")
-    sql = f"""
-        SELECT pos, token, byte_start, byte_end, gold_prob, -gold_logprob AS surprisal,
-            gold_rank AS rank, entropy, top1_token, top1_mass,
-            NOT _survives({literal(rule)}, {literal(threshold)}, _candidate(gold_logprob, gold_rank,
-                gold_mass_above, gold_typical_mass, entropy, top1_mass, logprob_sd)) AS cut
-        FROM tokens WHERE doc = {doc} ORDER BY pos"""
-    tokens = service.execute(session, sql, Table.fetch).records()
-    text, prompt = found.rows[0]
-    pieces = [Piece(_display(prompt))] if prompt else []
-    pieces += _pieces(text, tokens, by, cutting=bool(cut))
-    if cut:
-        removed = sum(token["cut"] for token in tokens)
-        caption = f"{rule} at {threshold:g} would have cut {removed:,} of {len(tokens):,} tokens."
-        legend = [("kept", 0), ("cut", len(_COLOURS) - 2)]
-    else:
-        caption = f"{len(tokens):,} tokens, coloured by {by}{'' if by == 'rank' else ' in nats'}."
-        labels = [f"< {_EDGES[by][0]}", *(f"≥ {edge:,}" for edge in _EDGES[by])]
-        legend = [(label, shade) for shade, label in enumerate(labels)]
-    if path:
-        values = {"caption": caption, "legend": legend, "pieces": pieces, "colours": _COLOURS}
-        write_page("viewer.html", path, title=f"{run}, document {doc}", **values)
-    else:
-        _print(caption, legend, pieces)
+class View:
+    def __init__(
+        self,
+        service: Service,
+        run: str,
+        doc: int,
+        by: str,
+        cut: str | None,
+        temperature: float | None,
+    ) -> None:
+        if by not in _EDGES:
+            raise unknown("colouring", by, _EDGES)
+        if temperature is not None and not cut:
+            raise TailwhError("--temperature is for a rule. Add one, such as --cut top_p=0.9.")
+        rule = passage.parse_cut(cut, temperature) if cut else None
+        document, self._tokens = passage.read(service, run, doc, rule)
+        self._title, count = f"{run}, document {doc}", len(self._tokens)
+        self._pieces = [Piece(_display(document["prompt"]))] if document["prompt"] else []
+        self._pieces += _pieces(document["text"], self._tokens, by, cutting=bool(rule))
+        if rule:
+            removed = sum(token["cut"] for token in self._tokens)
+            self._caption = f"{rule} would have cut {removed:,} of {count:,} tokens."
+            self._legend = [("kept", 0), ("cut", len(_COLOURS) - 2)]
+        else:
+            self._caption = f"{count:,} tokens, coloured by {by}{' in nats' * (by != 'rank')}."
+            labels = [f"< {_EDGES[by][0]}", *(f"≥ {edge:,}" for edge in _EDGES[by])]
+            self._legend = [(label, shade) for shade, label in enumerate(labels)]
+
+    def page(self) -> Page:
+        values = {"caption": self._caption, "legend": self._legend, "pieces": self._pieces}
+        return render_page("viewer.html", title=self._title, colours=_COLOURS, **values)
+
+    def show(self, path: Path | None, top: int | None) -> None:
+        """`top` lists so many alternatives for every token, in place of the text."""
+        if path:
+            self.page().save(path)
+        elif top:
+            print(_listing(self._tokens, top))
+        else:
+            _print(self._caption, self._legend, self._pieces)
+            surprises = sorted(self._tokens, key=lambda token: token["gold_prob"])[:_SURPRISES]
+            if surprises:
+                notice(f"\nThe least expected:\n{_listing(surprises, _THEIR_ALTERNATIVES)}")

@@ -9,8 +9,9 @@ import torch
 from scipy.special import log_softmax
 
 from tailwh.ingest.kernels.cpu.reducer import CPU
-from tailwh.ingest.kernels.layout import PAIR_LAYOUT, TOKEN_LAYOUT
+from tailwh.ingest.kernels.layout import PAIR_LAYOUT, SPECTRUM_LAYOUT, TOKEN_LAYOUT
 from tailwh.ingest.score.batches import uniforms
+from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.storage.outputs import Output, initialise
 from tailwh.warehouse.storage.parts import SCHEMAS, commit_part
 from tailwh.warehouse.storage.store import LocalStore, digest
@@ -22,8 +23,8 @@ def _table(kind, columns, rows):
     return pa.table(arrays, schema=pa.schema(SCHEMAS[kind].field(name) for name in arrays))
 
 
-def write_run(path, run, lengths, columns, *, meta=None, texts=None, **manifest):
-    """One complete run, or with `oracle_run` its pairs. Tokens are one byte long by default."""
+def write_run(path, run, lengths, columns, *, meta=None, texts=None, logits=None, **manifest):
+    """One complete run, or with `oracle_run` its pairs. With `logits`, it has spectra."""
     store, lengths = LocalStore(str(Path(path))), np.asarray(lengths)
     initialise(store)
     defaults = {"format": 1, "run": run, "id": digest(run)[:16], "model": run, "corpus": "given"}
@@ -47,6 +48,12 @@ def write_run(path, run, lengths, columns, *, meta=None, texts=None, **manifest)
     record |= {"documents": len(lengths), "scored_documents": int((lengths > 0).sum())}
     commit_part(store, output.folder, tables, record)
     output.ledger.set_corpus_rows(rows)
+    if logits is not None:
+        values = CPU.spectra(torch.from_numpy(logits.astype(np.float32))).numpy()
+        columns = keys | SPECTRUM_LAYOUT.to_columns(values) | {"tier": tiers(doc, keys["pos"])}
+        spectra = output.companion("spectra").claim()
+        commit_part(store, spectra.folder, {"spectra": _table("spectra", columns, rows)}, record)
+        spectra.ledger.set_corpus_rows(rows)
 
 
 def reduce_tokens(logits, gold, uniform):
@@ -83,8 +90,9 @@ class World:
         np.put_along_axis(logits, shuffled, np.take_along_axis(self.truth, order, 1), 1)
         return logits
 
-    def write(self, path, run, logits, oracle_run=None):
-        write_run(path, run, self.lengths, reduce_tokens(logits, self.gold, self.uniform))
+    def write(self, path, run, logits, oracle_run=None, spectra=False, **facts):
+        columns = reduce_tokens(logits, self.gold, self.uniform)
+        write_run(path, run, self.lengths, columns, logits=logits if spectra else None, **facts)
         if oracle_run:
             both = [torch.from_numpy(x.astype(np.float32)) for x in (logits, self.truth)]
             records = CPU.pairs(*both, torch.from_numpy(self.gold), logits.shape[1], 1e-5)

@@ -29,6 +29,7 @@ def write_samples(path, run, lengths, tokens, steps, judged, **manifest):
     manifest = {"model_revision": manifest["model"], "prompts_id": "p", "corpus_id": run} | manifest
     write_run(path, run, lengths, tokens, **manifest)
     judge = {"model": "truth", "model_revision": "truth", "judged_run": run, "corpus_id": run}
+    judge["prompts_id"] = "p"
     write_run(path, f"{run}-judge", lengths, {"gold_logprob": judged.astype(np.float32)}, **judge)
     store = LocalStore(str(path))
     output = Inventory(store).runs[run].companion("steps").claim()

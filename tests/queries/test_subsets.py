@@ -19,7 +19,9 @@ from tailwh.warehouse.storage.outputs import Inventory
 from tailwh.warehouse.storage.parts import SCHEMAS
 
 c = pl.col
-ESTIMATING = sorted(set(analyses.built_in()) - {"confident_errors", "disagreements"})
+SLICED = {name: a for name, a in analyses.built_in().items() if "by" in a.options}
+# Those that need spectra or samples are split in their own tests.
+ESTIMATING = [n for n, a in SLICED.items() if not {"spectra", "steps"} & set(a.required_views)]
 LENGTH, DOCUMENTS = 60, 88
 PIECES = np.array([" the", "re", ",", " 42", "\n"])
 # Two neighbours share an author. The first half has a genre, and the second none.
@@ -32,7 +34,7 @@ def store(path, columns, lengths, rows=slice(None), meta=None):
         if oracle:
             write_run(path, name, lengths, given, oracle_run=oracle, support_floor=1e-5)
         else:
-            write_run(path, name, lengths, given, meta=meta)
+            write_run(path, name, lengths, given, meta=meta, parameters=len(name))
     return tailwh.connect(path)
 
 
@@ -60,6 +62,12 @@ def columns(tmp_path_factory):
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory, columns):
     return store(tmp_path_factory.mktemp("labelled"), columns, [LENGTH] * DOCUMENTS, meta=META)
+
+
+def test_only_lists_of_cases_cannot_be_split():
+    lists = {"confident_errors", "disagreements", "document_scores", "word_surprisal"}
+    assert set(analyses.built_in()) - set(SLICED) == lists
+    assert all("cluster" in analysis.options for analysis in SLICED.values())
 
 
 def rows_of(warehouse, view, name):

@@ -38,12 +38,19 @@ def in_browser(path, tmp_path):
 
 def test_the_report_covers_every_analysis_with_a_picture():
     reported = {name for name, a in analyses.built_in().items() if "Section" in a.header}
-    assert set(analyses.built_in()) - reported == {"by_document", "disagreements"}
+    assert set(analyses.built_in()) - reported == {
+        "by_document",
+        "compare_runs",
+        "disagreements",
+        "document_scores",
+        "word_surprisal",
+    }
     assert set(analyses.built_in()) - DRAWN == {
         "by_token",
         "confident_errors",
         "disagreements",
         "hypotheses",
+        "word_surprisal",
     }
 
 
@@ -71,6 +78,7 @@ def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
     assert imread("out.png").std() > 0.02
 
 
+@pytest.mark.slow
 def test_a_report_of_one_run_without_an_oracle(cli, folder, tmp_path):
     world = World(30, 200)
     world.write(folder, NAME, world.heated(0.7))
@@ -83,17 +91,27 @@ def test_a_report_of_one_run_without_an_oracle(cli, folder, tmp_path):
     assert all(source.startswith("data:") for source in re.findall(r'<img [^>]*src="([^"]*)', page))
 
 
-def test_a_report_of_ten_runs(cli, folder):
+@pytest.mark.slow
+def test_a_report_of_many_runs(cli, folder):
     world = World(20, 40, width=60)
-    world.write(folder, "truth", world.truth)
-    for number in range(1, 10):
-        world.write(folder, f"mixed {number}", world.mixed(number / 20), "truth")
-    assert not cli("report").status
+    world.write(folder, "truth", world.truth, spectra=True, parameters=100)
+    for number in range(1, 15):
+        mixed = world.mixed(number / 30)
+        world.write(folder, f"mixed {number}", mixed, "truth", spectra=True, parameters=number)
+    Path("mine.sql").write_text("-- My question\n-- Chart: y=n\nSELECT 7 AS n")
+    assert not cli("report", "--analysis", "mine.sql").status
     page = Path("report.html").read_text()
-    assert "mixed 9, truncation may work by undoing uniform smoothing" in page
-    assert page.count("<img ") == len(DRAWN) - 1
+    assert "truncation may work by undoing uniform smoothing" in page
+    assert "Most sections show 6 of the 15 runs" in page
+    opening = page[: page.index("<nav>")]
+    assert all(f"<b>mixed {number}</b>" in opening for number in range(1, 15))
+    assert "The fit to truth needs 10.0%" in opening
+    placed = [a for a in analyses.built_in().values() if a.charts and "Section" in a.header]
+    drawn = {a.name for a in placed if "steps" not in a.required_views} | {"your_query"}
+    assert set(re.findall(r'alt="Chart of (\w+)"', page)) == drawn
 
 
+@pytest.mark.slow
 def test_the_viewer(cli, wh, tmp_path, monkeypatch):
     wh.ingest(tiny.make_model(), [TEXT], tokenizer=tiny.byte_tokenizer(), name=NAME)
     shown = TEXT.replace("\x1b", "\\x1b").replace("\n", "↵\n").replace("\t", "⇥")
@@ -181,6 +199,6 @@ def test_users_analyses_take_their_places_in_the_report(own, cli, folder):
     page = Path("report.html").read_text()
     order = re.findall(r"tailwh query (\w+)</code>", page)
     assert order[:3] == ["summary", "mine", "gold_vs_expected"]
-    assert order[-3:] == ["hypotheses", "bad", "unbound"]
+    assert order[-4:] == ["hypotheses", "bad", "unbound", "unlisted"]
     assert 'alt="Chart of mine"' in page
     assert "A Chart line of bad is wrong" in page

@@ -14,7 +14,7 @@ from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.sql import parsing
 from tailwh.warehouse.sql.parameters import SLICING as SLICING
-from tailwh.warehouse.sql.parameters import typed
+from tailwh.warehouse.sql.parameters import SPECTRAL, typed
 from tailwh.warehouse.sql.views import identifier, literal
 
 OWN_GROUP = "your own"
@@ -62,7 +62,7 @@ def _analysis(
     fields = parsing.header(source)
     header, charts = dict(fields), [text for key, text in fields if key == "Chart"]
     header["Needs"], _, views = header.get("Needs", "").partition(" (rows in ")
-    header = {f"Parameter {key}": text for key, text in SLICING.items()} | header
+    header = {f"Parameter {key}": text for key, text in (SLICING | SPECTRAL).items()} | header
     header = {key: text for key, text in header.items() if text and key != "Chart"}
     required = views.rstrip(").").replace(",", " ").split()
     return Analysis(name, group, source, definitions, parameters, header, charts, required)

@@ -1,5 +1,6 @@
 """The analyses and helpers that a warehouse offers."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -9,6 +10,14 @@ import duckdb
 from tailwh.warehouse.errors import TailwhError, first_line
 from tailwh.warehouse.sql import analyses, views
 from tailwh.warehouse.storage.outputs import Inventory
+
+# The first release's names. A user's file may be older than any other name, and so may take it.
+_RESERVED = """
+    binned_gold_vs_expected by_context by_document by_token clustered_mean compare_models confidence
+    confident_errors crossover disagreements distances divergence diversity_vs_oracle
+    gold_vs_expected hill_numbers hypotheses kurtosis mass_calibration mistakes_by_probability
+    rank_calibration safe_zone smoothing summary support_recovery tail_calibration temperature
+    true_diversity truncation_sweep uniform_mixing"""
 
 
 class Library:
@@ -30,6 +39,7 @@ class Library:
             except TailwhError as error:
                 self.broken[stem] = f"{store.url(key)} is left out: {error}"
                 continue
+            self.analyses.pop(analysis.name.lower(), None)
             self.analyses[analysis.name] = analysis
             self.own.add(analysis.name)
             self._taken.add(analysis.name.lower())
@@ -37,11 +47,19 @@ class Library:
     @cached_property
     def _taken(self) -> set[str]:
         functions = duckdb.connect().sql("SELECT function_name FROM duckdb_functions()").fetchall()
-        return {name for (name,) in functions} | {*analyses.built_in(), *analyses.helpers()}
+        return {name for (name,) in functions} | set(_RESERVED.split())
 
     @property
     def macros(self) -> dict[str, list[str]]:
-        return analyses.helpers() | {name: a.definitions for name, a in self.analyses.items()}
+        """Ours that a user's file has displaced go by a private name."""
+        ours = analyses.helpers() | {name: a.definitions for name, a in analyses.built_in().items()}
+        for name in {name.lower() for name in self.own} & ours.keys():
+            call = re.compile(rf'"?\b{name}"?\(')
+            ours[f"_displaced_{name}"] = ours.pop(name)
+            ours = {
+                key: [call.sub(f"_displaced_{name}(", sql) for sql in ours[key]] for key in ours
+            }
+        return ours | {name: self.analyses[name].definitions for name in sorted(self.own)}
 
     def _working(self, names: Iterable[str]) -> Iterator[str]:
         """The macros that bind. The others are noted as broken."""

@@ -9,6 +9,10 @@ SLICING = {
     "by": "Split by a metadata field, or by token_class, predicted_class or turn.",
     "cluster": "A metadata field, such as an author, whose values are the clusters.",
 }
+SPECTRAL = {
+    "exact": "Take the model's side from spectra. By default, wherever that takes only seconds.",
+    "positions": "Spectra are thinned evenly to this many positions per run; NULL for all.",
+}
 
 
 def _number(text: str) -> int | float | None:

@@ -21,6 +21,7 @@ class Source(NamedTuple):
     stored: list[Column]  # as declared, so with the columns that are derived from those
     schema: list[Column]  # the view's: also what is the same for a whole output
     outputs: list[Output]
+    with_spectra: frozenset[str] = frozenset()  # runs
 
 
 def view_type(column: Column) -> str:
@@ -49,6 +50,8 @@ def _scan(source: Source, outputs: list[Output]) -> str:
     given["cluster"] = "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)"
     given["in_blocks"] = literal(in_blocks)
     given["output_rows"] = of_output([output.ledger.rows for output in outputs])
+    given["has_spectra"] = of_output([output.run in source.with_spectra for output in outputs])
+    given["generated"] = of_output(["prompts_id" in output.manifest for output in outputs])
     given |= {column.name: column.derived or identifier(column.name) for column in source.stored}
     selected = ", ".join(given.get(column.name) or str(column.derived) for column in source.schema)
 

@@ -35,11 +35,20 @@ def _parts(outputs: list[Output]) -> set[str]:
     return {commit.stem for output in outputs for commit in output.ledger.live}
 
 
+def _with_judges(inventory: Inventory, runs: list[Output]) -> set[str]:
+    """Analyses of samples also read their real continuations, and the judges' runs of both."""
+    names, real = {run.run for run in runs}, {run.manifest.get("real_id") for run in runs} - {None}
+    manifests = {name: run.manifest for name, run in inventory.runs.items()}
+    names |= {name for name, manifest in manifests.items() if manifest.get("corpus_id") in real}
+    return names | {name for name in manifests if manifests[name].get("judged_run") in names}
+
+
 class Session:
     def __init__(self, inventory: Inventory, selected: list[str] | None = None) -> None:
         self.inventory, self.selected = inventory, selected
-        self.outputs = [o for o in inventory.outputs if o.run in (selected or [o.run])]
-        self.runs = [output for output in self.outputs if output.kind == "tokens"]
+        self.runs = [run for name, run in inventory.runs.items() if name in (selected or [name])]
+        visible = _with_judges(inventory, self.runs)
+        self.outputs = [output for output in inventory.outputs if output.run in visible]
         self.said: set[str] = set()  # so that several queries give each notice once
 
     @cached_property

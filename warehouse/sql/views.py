@@ -6,7 +6,7 @@ from typing import Any
 from tailwh.warehouse import columns
 from tailwh.warehouse.declaring import DOC, POS, Column
 from tailwh.warehouse.kinds import KEPT, KINDS
-from tailwh.warehouse.spectra import DOC_STEP, POS_STEP
+from tailwh.warehouse.spectra import BINS_PER_NAT, DOC_STEP, HEAD_TOKENS, POS_STEP
 from tailwh.warehouse.sql import scans
 from tailwh.warehouse.sql.quoting import identifier, literal, words
 from tailwh.warehouse.sql.scans import FEWEST_DOCUMENTS, Source
@@ -20,6 +20,8 @@ _MACROS = {
     "_document_cluster(doc)": "doc & 16383",
     "_block_cluster(doc, pos)": "(doc << 24) + (pos >> 9)",
     "_lot(doc, pos)": f"(doc * {DOC_STEP}e0 + pos * {POS_STEP}e0) % 1",
+    "_head_tokens()": str(HEAD_TOKENS),
+    "_bin_width()": f"{1 / BINS_PER_NAT}e0",
     "_few_documents(documents)": f"documents < {FEWEST_DOCUMENTS}",
     "_stored_rows(first_row, all_rows, ranges)": """list_sum(list_transform(ranges,
         lambda r: greatest(0, least(r[2], first_row + all_rows) - greatest(r[1], first_row))
@@ -28,20 +30,24 @@ _MACROS = {
 _FOR_ANALYSES = [
     Column("cluster", "BIGINT", ""),
     Column("in_blocks", "BOOLEAN", ""),
-    Column("output_rows", "BIGINT", ""),  # a constant, so a filter on it skips whole runs
+    # These are constants, so that a filter on them skips whole runs.
+    Column("output_rows", "BIGINT", ""),
+    Column("has_spectra", "BOOLEAN", ""),
+    Column("generated", "BOOLEAN", ""),
 ]
 
 
 def sources(outputs: list[Output]) -> dict[str, list[Source]]:
     """The views that read parts. A stored table's is private, with its hidden columns too."""
     found = {}
+    spectral = frozenset(output.run for output in outputs if output.kind == "spectra")
     for kind, tables in KINDS.items():
         for table, stored in tables.items() if kind != "states" else ():
             public = columns.VIEWS.get(table) or [columns.RUN, *stored]
             hidden = [column for column in stored if column.hidden and column not in public]
-            schema = [*public, *hidden, *_FOR_ANALYSES * (table == kind)]
+            schema = [*public, *hidden, *_FOR_ANALYSES[0 if table == kind else -1 :]]
             found[f"_{table}"] = [
-                Source(table, stored, schema, [o for o in outputs if o.kind == kind])
+                Source(table, stored, schema, [o for o in outputs if o.kind == kind], spectral)
             ]
     for output in (output for output in outputs if output.view):
         own = [Column(name, type, "") for name, type in output.manifest["columns"].items()]
@@ -67,8 +73,8 @@ def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
     ledger = run.ledger
     summaries = [commit.summary for commit in ledger.live]
     return {
-        **run.manifest,
         "labels": {},
+        **run.manifest,
         **ledger.notes,
         "status": "complete" if ledger.complete else "partial",
         "tokens": ledger.rows,
