@@ -6,11 +6,20 @@ import pytest
 import tiny
 import torch
 import transformers
-from reducer_checks import SHAPES, check_broken_rows, check_pairs, check_tokens
+from reducer_checks import (
+    SHAPES,
+    SPECTRUM_SHAPES,
+    check_boundaries,
+    check_broken_rows,
+    check_pairs,
+    check_spectra,
+    check_tokens,
+)
 
 from tailwh.ingest.corpus.sources import open_corpus
+from tailwh.ingest.doctor import Doctor
 from tailwh.ingest.job import Job
-from tailwh.ingest.model import checkpoint
+from tailwh.ingest.model import devices
 from tailwh.ingest.request import Request
 from tailwh.warehouse.storage.store import LocalStore
 
@@ -24,7 +33,23 @@ def test_the_kernels_match_float64(shape, width):
 
     check_tokens(TRITON, shape, 6, width, "cuda")
     check_pairs(TRITON, shape, 4, width, "cuda")
+    check_boundaries(TRITON, shape, 4, width, "cuda")
     check_broken_rows(TRITON, "cuda")
+
+
+@pytest.mark.parametrize("width", [7, 50_257, 262_144])
+@pytest.mark.parametrize("shape", SPECTRUM_SHAPES)
+def test_the_spectra_match_float64(shape, width):
+    from tailwh.ingest.kernels.triton.reducer import TRITON
+
+    check_spectra(TRITON, shape, 4, width, "cuda")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_scoring_spectra_pairs_and_generation_match_the_cpu(dtype):
+    findings = list(Doctor("cuda", dtype).check())
+    assert [finding for finding in findings if finding.passed is False] == []
+    assert sum(finding.passed is True for finding in findings) == 5
 
 
 class Strict:
@@ -46,6 +71,8 @@ def scored(path, **options):
     request, store = Request(corpus=TEXTS, device="cuda", **options), LocalStore(str(path))
     job = Job(store, request, open_corpus(TEXTS, request, print), Strict())
     for output in job.run().outputs:
+        if output.kind not in ("tokens", "pairs"):
+            continue
         files = [store.url(commit.key(output.kind)) for commit in output.reloaded().ledger.live]
         yield pq.read_table(files)["gold_logprob"].to_numpy()
 
@@ -72,6 +99,6 @@ def test_an_ingest_matches_the_models_own_pass(dtype, tolerance, tmp_path, small
 def test_a_model_spread_over_devices(tmp_path, small, monkeypatch):
     places = {f"transformer.{name}": 0 for name in ("wte", "wpe", "drop", "h.0")}
     places |= {"transformer.h.1": 1, "transformer.ln_f": 1, "lm_head": 0}
-    monkeypatch.setattr(checkpoint, "device_map", lambda *_: places)
+    monkeypatch.setattr(devices.Placement, "options", {"device_map": places})
     (ours,) = scored(tmp_path, model=[small])
     np.testing.assert_allclose(ours, on_the_cpu(small), atol=1e-3)
