@@ -93,6 +93,8 @@ def _rows(service: Service, session: Session, run: Output, unit: str) -> Iterato
 
 def _column(values: list[Any]) -> pa.Array:
     """Values that no one type holds become text."""
+    if any(isinstance(value, float) for value in values):  # meta spells infinities as text
+        values = [float(value) if value in ("inf", "-inf") else value for value in values]
     try:
         array = pa.array(values)
         if "struct<>" not in str(array.type):

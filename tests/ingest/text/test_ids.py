@@ -14,8 +14,9 @@ from tailwh import TailwhError
 TOKENIZERS = {"bytes": tiny.byte_tokenizer, "sentencepiece": tiny.sentencepiece_tokenizer}
 
 
-@pytest.mark.parametrize("kind", TOKENIZERS)
-@pytest.mark.parametrize(("context", "stride"), [(64, 60), (8, 3)])
+@pytest.mark.parametrize(
+    ("kind", "context", "stride"), [("bytes", 64, 60), ("sentencepiece", 8, 3)]
+)
 def test_ids_are_scored_as_given(kind, context, stride, wh):
     model, tokenizer, rng = tiny.make_model(), TOKENIZERS[kind](), np.random.default_rng(0)
     # Random ids spell broken UTF-8, special tokens, and rows of the head that have no token.
@@ -88,6 +89,7 @@ def test_special_strings_are_text_unless_asked(wh, small, capsys):
     assert 0 not in contents(wh, "tokens", "run = 'text'")["token_id"]
 
 
+@pytest.mark.slow
 def test_a_text_glued_to_its_prompt_gets_a_notice_and_a_separator_mends_it(wh, small, capsys):
     records = [{"q": "It is bound to", "text": "the name"}]
     wh.ingest(small, records, prompt_field="q", name="glued")

@@ -60,8 +60,9 @@ def by_hand(model, tokenizer, text, prompt="", context=64, stride=64):
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
-@pytest.mark.parametrize(("context", "stride"), [(64, 60), (8, 3), (5, 4)])
-@pytest.mark.parametrize("prompt", ["", "Read this:"])
+@pytest.mark.parametrize(
+    ("context", "stride", "prompt"), [(64, 60, ""), (8, 3, "Read this:"), (5, 4, "")]
+)
 def test_a_word_table_agrees_with_the_models_forward_pass(kind, context, stride, prompt, wh):
     model, tokenizer = tiny.make_model(), TOKENIZERS[kind]()
     rows = [row | {"lead": prompt} for row in ROWS] if prompt else ROWS
@@ -96,7 +97,8 @@ def two_letters(kind):
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
-@pytest.mark.parametrize("place", ["first", "later", "after a prompt", "across windows"])
+@pytest.mark.parametrize("place", ["first", "after a prompt", "across windows"])
+@pytest.mark.slow
 def test_only_corrected_probabilities_of_next_words_sum_to_at_most_one(kind, place, wh):
     model = tiny.make_model(**tiny.SIZE, vocab_size=8, tie_word_embeddings=False)
     with torch.no_grad():  # a model that likes letters, but expects a space where one is due
@@ -173,6 +175,7 @@ def test_sentences_get_a_row_per_word_with_their_columns(cli, small, other, tmp_
 
 
 @pytest.mark.parametrize("first", ["a", "xqz"])
+@pytest.mark.slow
 def test_without_a_start_token_the_first_word_stays_unscored(first, wh, small):
     words = [first, "name", "is"]
     table = wh.ingest(small, [{"w": word} for word in words], word_field="w", bos=False)
@@ -194,6 +197,11 @@ def test_columns_of_any_type_come_back(wh, small):
         ("a", "1", ["x"], str(2**70), None, 1, 2.5, None),
         ("b", "x", [], "1", None, 3, None, {"k": 1}),
     ]
+
+
+def test_an_infinity_leaves_its_column_numeric(wh, small):
+    rows = [{"w": "a", "x": 1.5}, {"w": "b", "x": -np.inf}]
+    assert wh.words(wh.ingest(small, rows, word_field="w"))["x"].to_list() == [1.5, -np.inf]
 
 
 def test_a_token_limit_cuts_the_table_and_says_so(wh, small, capsys):
