@@ -200,5 +200,5 @@ def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         in_memory=model,
         edits=edits,
-        marks=in_memory.rounded_positions(model) | in_memory.capped_attention(model),
+        marks=in_memory.rounded_positions(model),
     )

@@ -38,14 +38,6 @@ def rounded_positions(model: Any) -> dict[str, str]:
     return {}
 
 
-def capped_attention(model: Any) -> dict[str, str]:
-    """Of transformers' attention functions, the default one ignores Gemma 2's cap on its scores."""
-    config = model.config.get_text_config()
-    capped = getattr(config, "attn_logit_softcapping", None)
-    kind = config._attn_implementation
-    return {"attention": kind} if capped and kind != "sdpa" else {}
-
-
 def converted(model: Any, label: str, edits: Edits, device: str, dtype: torch.dtype) -> Any:
     """The model itself if it can stay as it is, and otherwise a copy."""
     if isinstance(model, torch._dynamo.OptimizedModule):

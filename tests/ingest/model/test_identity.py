@@ -198,14 +198,6 @@ def test_an_ordinary_model_has_no_variations(kind):
     assert identity(tiny.make_model(kind, **tiny.LLAMA))[1] == "{}"
 
 
-def test_an_attention_function_that_applies_a_cap_is_part_of_the_identity(own):
-    model = tiny.make_model("gemma2", **tiny.LLAMA, head_dim=8, attn_logit_softcapping=0.05)
-    before = identity(model), own(model)
-    model.set_attn_implementation("eager")
-    assert np.abs(own(model) - before[1]).max() > 0.01
-    assert identity(model) != before[0]
-
-
 def test_a_hook_that_takes_notes_keeps_its_identity():
     model, seen = llama(), []
     model.model.norm.register_forward_hook(lambda _, __, out: seen.append(out))
