@@ -1,8 +1,9 @@
 """A trial of this machine: random models go through real jobs, and what is stored is checked."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
+from huggingface_hub import constants
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
@@ -60,12 +62,25 @@ def _tokenizer(width: int) -> Any:
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="w0")
 
 
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Importing GPT-Neo makes transformers ask the Hub for kernels, or warn that it cannot."""
+    hub: Any = constants
+    logger = logging.getLogger("kernels")
+    with ExitStack() as undo:
+        undo.callback(setattr, hub, "HF_HUB_OFFLINE", hub.HF_HUB_OFFLINE)
+        undo.callback(logger.setLevel, logger.level)
+        hub.HF_HUB_OFFLINE = True
+        logger.setLevel(logging.ERROR)
+        yield
+
+
 def _random_model(kind: str, **settings: Any) -> Any:
     if kind == "gpt_neo":
         settings["attention_types"] = [[["global", "local"], settings["num_layers"] // 2]]
     ends = {"bos_token_id": 0, "eos_token_id": 0}
     config = transformers.AutoConfig.for_model(kind, vocab_size=WIDTH, **ends, **settings)
-    with torch.random.fork_rng([]):
+    with _offline(), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         return transformers.AutoModelForCausalLM.from_config(config).eval()
 
