@@ -16,16 +16,16 @@ BINS_PER_NAT = 4
 TAIL_BINS = 4096
 TAIL_LEVELS = 512
 
-# A position's lot, from 0 to 1, is the fraction of doc · DOC_STEP + pos · POS_STEP. Those with the
-# lowest lots are spread evenly over a run. Tier t has the lots under 8⁻ᵗ, in row groups of its own,
-# so that a thinned query on a huge run reads little.
+# A position's priority, from 0 to 1, is the fraction of doc · DOC_STEP + pos · POS_STEP. The lowest
+# are spread evenly over a run. Tier t has those under 8⁻ᵗ, in row groups of its own, so that a
+# thinned query on a huge run reads little.
 DOC_STEP, POS_STEP = 0.7320508075688772, 0.41421356237309515
 TIERS = 5
 
 
 def tiers(doc: Any, pos: Any) -> Any:
-    lots = (doc * DOC_STEP + pos * POS_STEP) % 1
-    return sum(lots < 8.0**-tier for tier in range(1, TIERS))
+    priorities = (doc * DOC_STEP + pos * POS_STEP) % 1
+    return sum(priorities < 8.0**-tier for tier in range(1, TIERS))
 
 
 SPECTRA = [

@@ -7,7 +7,7 @@
 --   ci_high, exact
 -- Chart: y=gap y_label="excess mass: model − real text" null=0 x="1 - (mass_low + mass_high) / 2"
 --   x_label="the model's mass below the token" x_scale=log where="ci_low IS NOT NULL"
--- Chart: y=gap y_label="the same, over the mean of the two" null=0
+-- Chart: y=gap y_label="that excess, over the mean of the two" null=0
 --   per="(gold_share + model_share) / 2" x="1 - (mass_low + mass_high) / 2"
 --   x_label="the model's mass below the token" x_scale=log where="ci_low IS NOT NULL"
 -- Section: 6.3 Where in the tail

@@ -6,7 +6,7 @@
 --   ci_high, exact
 -- Chart: y=gap y_label="excess mass: model − real text" null=0 x="sqrt(rank_low * rank_high)"
 --   x_label="the token's rank" x_scale=log where="ci_low IS NOT NULL"
--- Chart: y=gap y_label="the same, over the mean of the two" null=0
+-- Chart: y=gap y_label="that excess, over the mean of the two" null=0
 --   per="(gold_share + model_share) / 2" x="sqrt(rank_low * rank_high)" x_label="the token's rank"
 --   x_scale=log where="ci_low IS NOT NULL"
 -- Section: 6.2 Where in the tail

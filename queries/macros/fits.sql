@@ -49,7 +49,7 @@ WITH _deep AS NOT MATERIALIZED (
     FROM query_table(source)
 ),
 _wholes AS (
-    SELECT _join_key(run, subset) AS part, count(*) AS n, min(_lot(doc, pos)) AS first_lot,
+    SELECT _join_key(run, subset) AS part, count(*) AS n, min(_priority(doc, pos)) AS first_priority,
         -avg(gold_logprob + entropy) AS excess
     FROM query_table(source) GROUP BY ALL
 ),
@@ -60,7 +60,7 @@ _grid AS (
         SELECT *, list_transform(depths, lambda _d, _i: sizes[_i] * exp(-beta * _d)) AS weights
         FROM (
             SELECT *, unnest(range(-12, 13)) / 4 AS x, 2 ^ x AS beta
-            FROM _deep JOIN _wholes USING (part) WHERE _lot(doc, pos) * n < 2000 OR _lot(doc, pos) = first_lot
+            FROM _deep JOIN _wholes USING (part) WHERE _priority(doc, pos) * n < 2000 OR _priority(doc, pos) = first_priority
         )
     )
     GROUP BY part, x

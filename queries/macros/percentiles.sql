@@ -1,6 +1,6 @@
 -- DuckDB holds a percentile's values in memory. So a large run gives an even sample of its rows.
 
-CREATE MACRO _in_percentiles(doc, pos, output_rows) AS output_rows <= 4e6 OR _lot(doc, pos) < 4e6 / output_rows;
+CREATE MACRO _in_percentiles(doc, pos, output_rows) AS output_rows <= 4e6 OR _priority(doc, pos) < 4e6 / output_rows;
 
 CREATE MACRO _percentile_warning(output_rows) AS CASE WHEN output_rows > 4e6 THEN
     'medians and percentiles rest on an even sample of 4 million rows, and so are off by up to about 0.05% in rank.'

@@ -4,7 +4,7 @@
 CREATE MACRO _wants_spectra(exact, positions) AS
     coalesce(exact::BOOLEAN, positions::DOUBLE IS DISTINCT FROM 100000);
 
--- At most `positions` rows of each run that has at most `most`: those with the lowest lots.
+-- At most `positions` rows of each run that has at most `most`: those with the lowest priorities.
 CREATE MACRO _thinned(chosen, positions, most) AS TABLE
 WITH _candidates AS NOT MATERIALIZED (
     FROM _spectra
@@ -13,11 +13,11 @@ WITH _candidates AS NOT MATERIALIZED (
         AND tier >= coalesce(floor(log(8, output_rows / (1.2 * positions + 100))), 0).least(4)
 ),
 _limits AS (
-    SELECT run, _lot(doc, pos) AS last_lot FROM _candidates WHERE output_rows > positions
-    QUALIFY row_number() OVER (PARTITION BY run ORDER BY last_lot) = positions
+    SELECT run, _priority(doc, pos) AS last_priority FROM _candidates WHERE output_rows > positions
+    QUALIFY row_number() OVER (PARTITION BY run ORDER BY last_priority) = positions
 )
 SELECT run, doc, pos, logprobs, counts, top_ids, output_rows AS spectra_rows
-FROM _candidates LEFT JOIN _limits USING (run) WHERE _lot(doc, pos) <= coalesce(last_lot, 1);
+FROM _candidates LEFT JOIN _limits USING (run) WHERE _priority(doc, pos) <= coalesce(last_priority, 1);
 
 -- Those rows beside their sliced tokens. Unasked, a run whose spectra are incomplete is left out.
 CREATE MACRO _spectral(chosen, asked, positions, most, field, cluster_field, tests_model) AS TABLE
@@ -26,7 +26,7 @@ FROM _thinned(chosen, positions, if(asked, 1e18, most)) s JOIN (
     FROM sliced('tokens', chosen, field, cluster_field, tests_model)
     WHERE has_spectra AND (asked OR output_rows <= most) AND gold_logprob IS NOT NULL
         -- Only for speed. Of a run with few spectra so far, it leaves fewer than `positions`.
-        AND (output_rows < 1e6 OR _lot(doc, pos) <= coalesce((1.2 * positions + 100) / output_rows, 1))
+        AND (output_rows < 1e6 OR _priority(doc, pos) <= coalesce((1.2 * positions + 100) / output_rows, 1))
 ) t USING (run, doc, pos)
 WHERE asked OR spectra_rows >= output_rows;
 

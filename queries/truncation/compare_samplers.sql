@@ -10,9 +10,9 @@
 -- Parameter temperature: Applied before the rule.
 -- Parameter cut: The mean mass that each rule is to remove.
 -- Table: run, subset, rule, threshold, model_cut, gold_cut, ci_low, ci_high, kept_size, entropy_after
--- Chart: y=gold_cut y_label="share of real tokens cut" series=rule facet=run control=model_cut
+-- Chart: y=gold_cut y_label="share of real tokens cut" series=rule control=model_cut
 --   control_label="the model's mass cut"
--- Chart: y=entropy_after y_label="entropy after the rule, nats" series=rule facet=run
+-- Chart: y=entropy_after y_label="entropy after the rule, nats" series=rule
 -- Section: 7.2 What truncation cuts
 CREATE MACRO compare_samplers(
     runs := NULL, temperature := 1, cut := 0.1, positions := 100000, "by" := NULL, cluster := NULL
@@ -21,16 +21,16 @@ WITH spectral AS NOT MATERIALIZED (
     SELECT *, _join_key(run, subset) AS part FROM _spectral(runs, true, positions, 0, "by", cluster, true)
     WHERE _require(cut::DOUBLE > 0 AND cut::DOUBLE < 1, 'cut must be above 0 and under 1.')
 ),
--- The search needs only some of the positions: the lots up to `few`, and then up to `more`.
-lots AS (
-    SELECT part, list_max(min(_lot(doc, pos), 1000)) AS few, list_max(min(_lot(doc, pos), 16000)) AS more
+-- The search needs only some of the positions: the priorities up to `few`, and then up to `more`.
+priorities AS (
+    SELECT part, list_max(min(_priority(doc, pos), 1000)) AS few, list_max(min(_priority(doc, pos), 16000)) AS more
     FROM spectral GROUP BY part
 ),
 coarse AS NOT MATERIALIZED (
     SELECT *, flatten(list_transform(_adjustable_rules(), lambda r:
         list_transform(range(49), lambda step: {rule: r, threshold: _threshold_at(r, step / 48)})
     )) AS settings
-    FROM spectral JOIN lots USING (part) WHERE _lot(doc, pos) <= few
+    FROM spectral JOIN priorities USING (part) WHERE _priority(doc, pos) <= few
 ),
 around AS (
     SELECT part, flatten(list(list_transform([0.7, 0.9, 1, 1.1, 1.4], lambda ratio: {
@@ -38,7 +38,7 @@ around AS (
     }))) AS settings
     FROM _cut_curves('coarse', temperature) GROUP BY part
 ),
-fine AS NOT MATERIALIZED (FROM spectral JOIN lots USING (part) JOIN around USING (part) WHERE _lot(doc, pos) <= more),
+fine AS NOT MATERIALIZED (FROM spectral JOIN priorities USING (part) JOIN around USING (part) WHERE _priority(doc, pos) <= more),
 chosen AS (
     SELECT part, list({rule: rule, threshold: _threshold_for(rule, curve, cut)}) AS settings
     FROM _cut_curves('fine', temperature) GROUP BY part
