@@ -58,7 +58,8 @@ def stale_warning(output: Output) -> str | None:
             f"{output.run} was scored wrongly by an earlier release: {cause}. "
             "Score it again under another name, and remove it with tailwh rm."
         )
-    if output.manifest["format"] == 1 and output.manifest.get("dtype", "float32") != "float32":
+    halved = output.manifest["format"] == 1 and output.manifest.get("dtype", "float32") != "float32"
+    if halved and "retired" not in output.ledger.notes:  # which an audit sets, even to None
         return (
             f"{output.run} comes from a release that sometimes rounded logits to "
             f"{output.manifest['dtype']}, which can raise the loss by nats. Score it again."
