@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
+_LEAST_WEIGHTS = 2**13  # for fewer, setting oneDNN up for each shape costs more than it gains
+
 
 @cache
 def _prefers_onednn() -> bool:
@@ -29,6 +31,7 @@ def applies(module: Any) -> bool:
         and type(module.weight) is torch.nn.Parameter
         and module.weight.is_cpu
         and module.weight.dtype == torch.float32
+        and module.weight.numel() >= _LEAST_WEIGHTS
         and _prefers_onednn()
     )
 
