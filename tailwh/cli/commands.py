@@ -1,6 +1,5 @@
 """The commands, in the order of --help."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -38,7 +37,7 @@ class _Group(TyperGroup):
 
 app = typer.Typer(cls=_Group, add_completion=False, pretty_exceptions_enable=False)
 
-_BY_TASK: dict[str, list[Callable[..., None]]] = {
+_BY_TASK: dict[str, list[Any]] = {
     "Run models": [
         command_of(Request, ingest),
         words_command(),

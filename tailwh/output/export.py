@@ -19,7 +19,8 @@ from tailwh.warehouse.errors import TailwhError
 RECORD = "record"
 Rows = Iterable[tuple[Any, ...]]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+# A plain negative number, as a table's own cell may hold, is no formula.
+_FORMULA = re.compile(r"(?!-\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[=+\-@＝＋－＠])")
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EPERM, errno.EROFS)
 
 

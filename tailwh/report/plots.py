@@ -22,7 +22,7 @@ from tailwh.report.panels import BOUNDS_COLOUR, GREY, draw_curves, draw_dots, la
 from tailwh.report.series import Runs, Series, assign_facets, group, plain
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.sql.analyses import Analysis, built_in
-from tailwh.warehouse.storage.outputs import Inventory
+from tailwh.warehouse.storage.outputs import Inventory, Output
 
 _FORMATS = (".png", ".svg", ".pdf")
 _WIDTHS = [6.2, 8.6, 9.4, 10.8]  # in inches, by the number of panels across
@@ -122,6 +122,12 @@ def _add_heading(figure: Figure, title: str | None, table: Table) -> float:
     return 0.15 * len(heading) + 0.1 * bool(title)
 
 
+def _seniority(run: Output) -> tuple[bool, str, str]:
+    """Judges' and oracles' runs on samples are seldom drawn, so they take no colour from others."""
+    serving = {"judge_of", "oracle_of"} & set(run.manifest.get("variations") or ())
+    return bool(serving), run.manifest.get("created", ""), run.run
+
+
 def figure(
     analysis: Analysis,
     table: Table,
@@ -134,9 +140,9 @@ def figure(
     require_drawable(analysis)
     if not table.rows:
         raise TailwhError(f"{analysis.name} has no rows to draw.")
-    order = sorted(inventory.runs, key=lambda r: (inventory.runs[r].manifest.get("created", ""), r))
+    order = [run.run for run in sorted(inventory.runs.values(), key=_seniority)]
     cells = _cells(analysis, table, Runs(order, labels or {}))
-    most_across = 2 if cells[0].panel.series and len(cells) < 5 else 3 if len(cells) < 7 else 4
+    most_across = 2 if cells[0].panel.series and len(cells) < 5 else 3 if len(cells) < 10 else 4
     across = 2 if len(cells) == 4 else min(len(cells), most_across)
     down = math.ceil(len(cells) / across)
     lines = max(sum(bool(s.points) or not c.panel.series for s in c.series) for c in cells)

@@ -44,6 +44,12 @@ def test_short_tables_keep_text_as_text(cli, folder):
     assert repr(row["loss"]) in cli("query", "summary", "--format", "markdown").out
 
 
+def test_csv_guards_formulas_and_not_negative_numbers(cli, folder):
+    World(1, 1).write(folder, "r", World(1, 1).truth)
+    shown = cli("sql", "SELECT '-0.5' a, '-1e-3' b, '-1+A1' c, '-' d", "--format", "csv").out
+    assert shown.splitlines()[1] == "-0.5,-1e-3,'-1+A1,'-"
+
+
 def test_python_gets_a_figure_a_frame_and_a_page(undisturbed):
     figure = undisturbed.plot("summary", size=(5, 2), title="Mine", labels={"small-mixed": "S"})
     assert tuple(figure.get_size_inches()) == (5, 2)

@@ -17,13 +17,16 @@ def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[
     notices = [(output.label, notice) for output, notice in found if notice]
     if len(notices) <= _IN_FULL + 1:
         return [notice for _, notice in notices]
-    rest = ", ".join(label for label, _ in notices[_IN_FULL:])
+    names = [label for label, _ in notices[_IN_FULL:]]
+    rest = ", ".join(names) if len(names) <= _IN_FULL else f"{names[0]} and {len(names) - 1} more"
     return [*(notice for _, notice in notices[:_IN_FULL]), f"{likewise}: {rest}."]
 
 
 def shortfall(output: Output) -> str | None:
     ledger = output.ledger
     maker = {"derived": "wh.derive", "pairs": "ingest or pair command"}.get(output.kind, "ingest")
+    if output.kind == "steps" or "prompts_id" in output.manifest:
+        maker = "tailwh generate"
     if ledger.losses:
         return (
             f"{output.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
