@@ -58,9 +58,13 @@ class Claims:
         return False
 
     def _drop_empty(self) -> None:
-        for output in reversed(self.outputs):
-            new = output.key not in self._known and not output.reloaded().ledger.commits
-            if new and not self._other_shards_may_fill(output):
+        """A new run with rows keeps its empty outputs, which tell a later command what to fill."""
+        new = [output for output in self.outputs if output.key not in self._known]
+        filled = [output for output in new if output.reloaded().ledger.commits]
+        begun = {output.run for output in filled if output.kind == "tokens"}
+        for output in reversed(new):
+            is_needed = output in filled or (output.run in begun and not output.oracle_run)
+            if not is_needed and not self._other_shards_may_fill(output):
                 discard(output)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

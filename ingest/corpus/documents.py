@@ -9,7 +9,7 @@ from typing import Any
 from tailwh.ingest.corpus.conversations import read_conversation
 from tailwh.ingest.corpus.fields import Fields, is_array
 from tailwh.ingest.corpus.ids import read_ids
-from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, ReadOptions
+from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, PromptOptions, ReadOptions
 from tailwh.ingest.corpus.partitions import Partition, Totals, gather
 from tailwh.ingest.corpus.records import Notices, Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
@@ -34,7 +34,8 @@ class Corpus:
         self.source = replace(source, label=valid_text(source.label), stem=valid_text(source.stem))
         self.label, self.notices = self.source.label, notices
         self.fields: list[str] = []  # of the first record, in order
-        self.options = self._settle(ReadOptions(**options.given()))
+        kind = PromptOptions if isinstance(options, PromptOptions) else ReadOptions
+        self.options = self._settle(kind(**options.given()))
         self.settings = self.options.given()
         if self.settings.get("text_field") == "text":
             del self.settings["text_field"]
@@ -49,7 +50,7 @@ class Corpus:
             first = Fields(where, record, options.scored_fields()[0], self.notices)
             self.fields = [str(name) for name in first.rest]
             if not options.given().keys() & SCORED_OPTIONS:
-                options = ReadOptions(**options.given(), **_implied(first, record))
+                options = replace(options, **_implied(first, record))
             if isinstance(record, Mapping):
                 first.name(options.scored_fields()[0], options.scored_flag())
             break
@@ -103,6 +104,8 @@ class Corpus:
 
     def _text(self, fields: Fields) -> Document:
         prompt_field = self.options.prompt_field
-        text = fields.take_text(self.options.text_field or "text", "--text-field")
+        text, text_field = "", self.options.text_field or "text"
+        if text_field in self.options.scored_fields() or fields.matches(text_field):
+            text = fields.take_text(text_field, "--text-field")
         prompt = fields.take_text(prompt_field, "--prompt-field") if prompt_field else None
         return Document(text, prompt, fields.meta(), fields.where)

@@ -126,3 +126,16 @@ class ReadOptions(Options):
         values = {name: getattr(self, name) for name in ReadOptions.__dataclass_fields__}
         values |= {"group_field": self.groups, "delimiter": self.delimiter_character}
         return {name: value for name, value in values.items() if value}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptOptions(ReadOptions):
+    """For generating, where a prompt in its own field needs no text beside it."""
+
+    def scored_fields(self) -> tuple[str, ...]:
+        alone = self.prompt_field if not self.text_field else None
+        return (alone,) if alone else super().scored_fields()
+
+    def scored_flag(self) -> str:
+        alone = self.prompt_field and not self.text_field
+        return "--prompt-field" if alone else super().scored_flag()

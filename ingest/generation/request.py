@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Annotated, Any
 
-from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.corpus.options import CorpusLike, PromptOptions
 from tailwh.ingest.generate.sampler import Sampler, parse_samplers
 from tailwh.ingest.keep_options import KeepOptions
 from tailwh.ingest.model.options import DTYPE, ModelOptions
@@ -24,7 +24,7 @@ _LENGTH = must("a whole number from 0 up", lambda n: isinstance(n, int) and n >=
 
 
 @dataclass(frozen=True)
-class GenerationRequest(KeepOptions, TextOptions, ReadOptions, ModelOptions):
+class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
     model: Annotated[Any, Option("Models", "M", "A short name, Hub id or folder.", typed_as=str)]
     prompts: Annotated[CorpusLike, Option("Prompts", "C", _PROMPTS, typed_as=str)] = "demo"
     _: KW_ONLY

@@ -1,5 +1,7 @@
 """Whole generations on tiny models: what is stored, and that the way there does not matter."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -212,6 +214,9 @@ def test_a_prompt_in_its_own_field_is_used_whole(wh, small):
     assert stored.rows() == [("the names of the bloc", "k are bound", '{"topic": 7}')]
     (run,) = wh.generate(small, [{"q": tiny.PROSE[:120]}], prompt_field="q", new_tokens=2)
     assert rows(wh, "documents", run)["prompt"].to_list() == [tiny.PROSE[:120]]
+    Path("prompts.csv").write_text("topic,q\n7,the names\n")
+    (run,) = wh.generate(small, "prompts.csv", prompt_field="q", new_tokens=2)
+    assert rows(wh, "documents", run)["prompt"].to_list() == ["the names"]
 
 
 TEMPLATE = (

@@ -67,9 +67,8 @@ def test_linear_layers_match_float64(make, shape):
 
 
 def test_a_patched_linear_layer_keeps_its_forward(monkeypatch):
-#X
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    layer = torch.nn.Linear(4, 4)
+    monkeypatch.setattr(cpu_linear, "_prefers_onednn", lambda: True)
+    layer = torch.nn.Linear(128, 128)
     assert cpu_linear.applies(layer)
     layer.forward = torch.neg
     assert not cpu_linear.applies(layer)
