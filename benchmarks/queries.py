@@ -2,9 +2,9 @@
 
 python benchmarks/queries.py FOLDER {scale,parts,many}
 
-`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. Of their
-spectra it writes only the tiers that a thinned query reads, which saves 25 GB.
-`parts` times a run of 10,000 parts before and after compaction, and `many` two commands on 200 runs.
+`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. Of
+their spectra it writes only the tiers that a thinned query reads, which saves 25 GB. `parts` times
+a run of 10,000 parts before and after compaction, and `many` two commands on 200 runs.
 FOLDER keeps the warehouses.
 """
 

@@ -20,7 +20,8 @@ from tailwh.ingest.model.files import find_model
 DOCUMENTS, LENGTH = 8, 128
 SURVIVAL = """
     WITH here AS (
-        SELECT *, _swept_settings() AS settings FROM _spectral(NULL, true, NULL, 0, NULL, NULL, false)
+        SELECT *, _swept_settings() AS settings
+        FROM _spectral(NULL, true, NULL, 0, NULL, NULL, false)
     )
     SELECT rule, threshold, avg(cut_mass), list(gold_cut ORDER BY doc, pos)
     FROM _truncated('here', {}) GROUP BY ALL"""
@@ -54,7 +55,11 @@ def errors(wh, logits, gold, temperature):
         cuts.append((abs(cut - 1 + (prob * kept).sum().item() / len(gold)), rule))
         right.append(((kept[rows, gold] != torch.tensor(gold_cut)).double().mean().item(), rule))
     entropy -= torch.special.entr(prob).sum(1).mean().item()
-    return f"entropy {entropy:+.4f}, worst cut {max(cuts)[0]:.4f} ({max(cuts)[1]}), worst survival {min(right)[0]:.2%} ({min(right)[1]})"
+    (cut, cut_rule), (share, share_rule) = max(cuts), min(right)
+    return (
+        f"entropy {entropy:+.4f}, worst cut {cut:.4f} ({cut_rule}), "
+        f"worst survival {share:.2%} ({share_rule})"
+    )
 
 
 @torch.no_grad()
@@ -74,9 +79,8 @@ def measure(name, texts):
         )
         distance = (torch.cat(replayed)[-len(gold) :] - logits.softmax(1)).abs().sum(1).mean() / 2
         spectra, states = (stored(folder, table) / len(gold) for table in ("spectra", "states"))
-        print(
-            f"{name}: spectra {spectra:.0f} and states {states:.0f} bytes per token, replay {distance:.1e}"
-        )
+        print(f"{name}: spectra {spectra:.0f} and states {states:.0f} bytes per token")
+        print(f"  replay: {distance:.1e} mean total variation")
         for temperature in (0.5, 1, 2):
             print(f"  T = {temperature}: {errors(wh, logits, gold, temperature)}", flush=True)
 

@@ -40,9 +40,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
 
     script = f"""
 import tailwh, tailwh.ingest.job, tailwh.queries
-
-NOT_SOURCE = ("__pycache__", "ingest", "queries", "warehouse")
-pytestmark = pytest.mark.slow
 assert tailwh.ingest.job.__file__.startswith({str(site)!r})
 tailwh.connect().ingest({small!r}, max_tokens=100)
 print(tailwh.connect().query("binned_gold_vs_expected")["tokens"].sum())"""

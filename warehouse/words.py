@@ -26,7 +26,8 @@ WORDS_QUERY = """
     SELECT run, doc, word_pos, word, byte_start, byte_end, tokens, surprisal,
         CASE WHEN word IS NOT NULL AND (turn IS NULL OR turn = lead(turn) OVER w)
             THEN surprisal + before - coalesce(
-                closing, CASE WHEN lead(first_pos) OVER w = last_pos + 1 THEN lead(opening) OVER w END
+                closing,
+                CASE WHEN lead(first_pos) OVER w = last_pos + 1 THEN lead(opening) OVER w END
             )
         END AS corrected_surprisal, entropy, meta
     FROM (

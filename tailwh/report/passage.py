@@ -81,7 +81,8 @@ def read(service: Service, run: str, doc: int, cut: Cut | None) -> tuple[Row, li
                 SELECT pos, unnest(top_ids) AS token_id, generate_subscripts(top_ids, 1) AS place,
                     unnest(logprobs[:len(top_ids)]) AS logprob
                 FROM spectra WHERE {here}
-            ) LEFT JOIN (FROM vocabulary WHERE run = {literal(run)}) USING (token_id) GROUP BY pos"""
+            ) LEFT JOIN (FROM vocabulary WHERE run = {literal(run)}) USING (token_id)
+            GROUP BY pos"""
     sql = f"""
         SELECT pos, token, byte_start, byte_end, gold_prob, -gold_logprob AS surprisal,
             gold_rank AS rank, entropy, cut,

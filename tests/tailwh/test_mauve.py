@@ -11,7 +11,9 @@ def test_mauve_gives_the_packages_own_score(cli, wh, small, tmp_path):
     prompts = [tiny.PROSE[start : start + 200] for start in range(0, 4000, 100)]
     (run,) = wh.generate(small, prompts, prompt_tokens=4, new_tokens=20)
     real, samples = (
-        wh.sql(f"SELECT prompt || text FROM documents WHERE run = '{name}' ORDER BY doc").to_series()
+        wh.sql(
+            f"SELECT prompt || text FROM documents WHERE run = '{name}' ORDER BY doc"
+        ).to_series()
         for name in (run.replace("pure", "real"), run)
     )
     (row,) = cli("mauve", "--featurizer", featurizer, "--format", "json").rows()

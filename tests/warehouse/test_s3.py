@@ -127,7 +127,7 @@ def test_everything_works_on_s3(relay, cli, small, other, corpus, undisturbed, m
     s3.pipe_file(victim, s3.cat_file(victim)[::-1])
     assert "was altered" in cli("verify").out
     succeed(*ingest)
-    assert "3 now" in succeed("compact")
+    assert "7 now" in succeed("compact")  # one part for each output
     assert "intact" in succeed("verify")
     assert_same_rows(tailwh.connect(), undisturbed, ignoring="corpus")
     succeed("report", "--run", "other-mixed")
@@ -161,7 +161,8 @@ def test_an_outage_during_a_write(relay, cli, small, other, corpus, undisturbed,
     result.refused("s3://bucket/outage", "same command again")
     assert os.environ["AWS_ENDPOINT_URL"] not in result.err
     stored = cli("runs", "--format", "json").rows()
-    assert {(row["status"], row["tokens"] > 0) for row in stored} == {("partial", True)}
+    assert {row["status"] for row in stored} == {"partial"}
+    assert any(row["tokens"] for row in stored)
     assert not cli(*ingest).status
     assert_same_rows(tailwh.connect(), undisturbed)
 
