@@ -21,6 +21,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST_FILES)
 
 
+@pytest.fixture(autouse=True)
+def catalog_without_macros(request, monkeypatch):
+    """Binding them takes a second for each new warehouse, and only a stock shell uses them."""
+    if not request.node.get_closest_marker("catalog"):
+        monkeypatch.setattr("tailwh.warehouse.sql.objects.macro_objects", lambda _: [])
+
+
 @dataclass
 class Result:
     status: int

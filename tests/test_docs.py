@@ -102,7 +102,8 @@ def run_commands(cli, script):
 @pytest.mark.parametrize(
     "page", ["tutorial.md", *(f"guides/{p.name}" for p in DOCS.glob("guides/*.md"))]
 )
-def test_a_guides_commands_run(page, cli, wh, stand_ins, tmp_path):
+def test_a_guides_commands_run(page, cli, wh, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailwh.ingest.corpus.memory._DEMO_CHARACTERS", 900)
     shutil.copytree(stand_ins, tmp_path, symlinks=True, dirs_exist_ok=True)
     for language, code in re.findall(
         "```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL

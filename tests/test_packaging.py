@@ -9,6 +9,7 @@ from support import DUCKDB, ROOT, run
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.catalog
 def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("tailwh", "ingest", "queries", "warehouse"):

@@ -30,6 +30,7 @@ def assert_rows(cli, source, expected, **tolerance):
             assert ours[name] == value or ours[name] == pytest.approx(value, **tolerance), name
 
 
+@pytest.mark.catalog
 def test_the_released_surface_is_a_floor(format_1, folder, cli):
     assert not cli("runs").status
     floor = released("surface")

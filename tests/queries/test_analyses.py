@@ -71,6 +71,7 @@ def test_equal_count_bins(given):
     assert bins["expected_prob"].is_between(bins["bin_low"], bins["bin_high"]).all()
 
 
+@pytest.mark.catalog
 def test_every_macro_gives_the_same_rows_in_the_catalog(given):
     results = {name: given.query(name, runs=["a", "b"]) for name in analyses.built_in()}
     with duckdb.connect(f"{given._service.store.root}/tailwh.duckdb") as shell:

@@ -227,6 +227,7 @@ def test_a_users_file_is_sliced_too(text, labelled, tmp_path):
     )
 
 
+@pytest.mark.catalog
 def test_unselected_runs_are_never_opened(wh, folder):
     for name in ("kept", "gone"):
         write_run(folder, name, [2], {"gold_logprob": -1.0, "token": " a"}, meta=[{"who": 1}])

@@ -22,6 +22,7 @@ def filled(undisturbed, folder):
     return folder
 
 
+@pytest.mark.catalog
 def test_the_three_uses_on_a_real_model(folder):
     ingest = run(*TAILWH, "ingest", "--model", "gpt-neo-125m", "--max-tokens", 1500)
     assert "1,500 tokens" in ingest.stdout
@@ -103,6 +104,7 @@ def test_mistakes_that_need_the_model(cli, small):
     assert cli("runs", "--format", "json").rows() == []
 
 
+@pytest.mark.catalog
 def test_an_empty_warehouse(cli, folder):
     for command in (["query", "summary"], ["sql", "FROM tokens"], ["report"], ["shell"]):
         cli(*command).refused("no runs", "tailwh ingest")
@@ -175,6 +177,7 @@ def test_text_stays_text(cli, filled):
     assert (list(csv.reader(io.StringIO(exact.out)))[1][2], exact.err) == ("=1+1", "")
 
 
+@pytest.mark.catalog
 def test_users_own_analyses(cli, filled):
     files = {
         "longest.sql": "\ufeff-- How long?\r\n"
@@ -209,6 +212,7 @@ def test_users_own_analyses(cli, filled):
     assert cli("query", "copy.sql", "-p", "bins=1", "--format", "json").rows()[0]["bin_high"] == 1
 
 
+@pytest.mark.catalog
 def test_the_shell_has_the_analyses_and_keeps_tables(filled):
     made = run(*TAILWH, "shell", input="CREATE TABLE mine AS FROM summary();")
     assert made.stdout == made.stderr == ""

@@ -65,6 +65,7 @@ def test_python_gets_a_figure_a_frame_and_a_page(undisturbed):
 
 
 @pytest.mark.slow
+@pytest.mark.catalog
 def test_an_export_needs_nothing_else(cli, wh, folder, small, other, tmp_path):
     texts = [{"text": text, "kind": n % 2} for n, text in enumerate(tiny.sentences(24))]
     ours, oracle = wh.ingest(small, texts, oracle=other)

@@ -99,6 +99,7 @@ def relay(tmp_path_factory):
             front.listener.close()
 
 
+@pytest.mark.catalog
 def test_everything_works_on_s3(relay, cli, small, other, corpus, undisturbed, monkeypatch):
     monkeypatch.setenv("TAILWH_WAREHOUSE", "s3://bucket/all")
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)

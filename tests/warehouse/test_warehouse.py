@@ -169,6 +169,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("finding", DAMAGE)
+@pytest.mark.catalog
 def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cli, undisturbed):
     fill()
     assert not cli("verify").status
@@ -186,6 +187,7 @@ def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cl
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.catalog
 def test_selecting_a_run_reads_none_of_the_others(fill, folder):
     fill()
     for path in parts(folder):
@@ -197,6 +199,7 @@ def test_selecting_a_run_reads_none_of_the_others(fill, folder):
             shell.execute("FROM summary()").fetchall()
 
 
+@pytest.mark.catalog
 def test_compaction_changes_no_row(fill, wh, folder, cli, undisturbed):
     fill()
     assert len(parts(folder)) > 3
@@ -221,6 +224,7 @@ def test_overlapping_commits_never_double_a_row(
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.catalog
 def test_removing_a_run_removes_its_pairs(fill, wh, folder, cli):
     fill(max_tokens=50)
     assert not cli("rm", "other-mixed").status
@@ -233,6 +237,7 @@ def test_removing_a_run_removes_its_pairs(fill, wh, folder, cli):
     assert in_shell(folder, "SELECT count(*) AS n FROM summary()") == [{"n": 0}]
 
 
+@pytest.mark.catalog
 def test_the_catalog_has_every_column_with_its_comment(fill, folder):
     fill(max_tokens=50)
     found = in_shell(folder, "SELECT table_name, column_name, comment FROM duckdb_columns()")
@@ -241,6 +246,7 @@ def test_the_catalog_has_every_column_with_its_comment(fill, folder):
         assert stored == [(column.name, column.meaning) for column in columns]
 
 
+@pytest.mark.catalog
 def test_an_open_shell_blocks_nothing_and_loses_nothing(fill, wh, folder, cli):
     fill(max_tokens=50)
     with open_shell(folder, "CREATE TABLE mine AS SELECT 42 AS x; CREATE VIEW v AS FROM runs"):
@@ -257,6 +263,7 @@ def test_an_open_shell_blocks_nothing_and_loses_nothing(fill, wh, folder, cli):
         ]
 
 
+@pytest.mark.catalog
 def test_a_table_left_in_a_crashed_shells_log_survives(fill, folder):
     fill(max_tokens=50)
     with duckdb.connect(folder / "tailwh.duckdb") as shell:
@@ -268,6 +275,7 @@ def test_a_table_left_in_a_crashed_shells_log_survives(fill, folder):
     ]
 
 
+@pytest.mark.catalog
 def test_a_moved_or_read_only_warehouse(fill, folder, tmp_path, monkeypatch):
     fill(max_tokens=50)
     moved = folder.rename(tmp_path / "moved")

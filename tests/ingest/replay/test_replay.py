@@ -116,6 +116,7 @@ def test_what_cannot_be_paired_is_refused(wh, cli, small, other, tmp_path):
     assert "partial" not in cli("runs").err
 
 
+@pytest.mark.catalog
 def test_a_derived_view_resumes_and_is_replaced(wh, small, corpus, folder, cli, monkeypatch):
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     (name,) = wh.ingest(small, corpus, keep="none")
