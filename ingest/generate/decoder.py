@@ -46,7 +46,8 @@ def _pack_weights(split: SplitModel, undo: ExitStack) -> None:
         return
     if sum(parameter.numel() for parameter in model.parameters()) < _PACKED_PARAMETERS:
         for module in model.modules():
-            if type(module) in (torch.nn.Linear, Conv1D):
+            is_packed = type(module) is Conv1D and "forward" in vars(module)
+            if type(module) in (torch.nn.Linear, Conv1D) and not is_packed:
                 fast_body.replace_forward(module, _packed_forward(module), undo)
 
 

@@ -156,7 +156,7 @@ def replacements(model: Any) -> dict[Any, Callable[..., Any]]:
         if type(module).__name__ in _TANH_GELUS:
             found[module] = _tanh_gelu(device)
         elif cpu_linear.applies(module):
-            found[module] = partial(cpu_linear.forward, module)
+            found[module] = cpu_linear.faster(module)
         elif type(module).__name__ == "GPTNeoSelfAttention":
             found[module] = partial(_neo_attention, module)
     return found

@@ -105,14 +105,14 @@ def _avx2_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tens
     return multiply
 
 
-def _onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+def onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
     return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
 
 
 def packed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:
     """`weight` is (out, in), in float32. None where torch's own matmul has to do."""
-    kernels = {"AVX2": _avx2_linear, "AVX512": _onednn_linear}
+    kernels = {"AVX2": _avx2_linear, "AVX512": onednn_linear}
     kernel = kernels.get(torch.backends.cpu.get_cpu_capability())
     if kernel is None or type(weight) not in (Tensor, torch.nn.Parameter):
         return None

@@ -1,16 +1,18 @@
 """A body's linear layers on oneDNN, where that beats torch's MKL: on AMD's AVX-512 cores.
 
 On Intel's, MKL is up to twice as fast as oneDNN on these weights. The choice goes by vendor and not
-by a timing, so that a resumed run keeps its bits. Weights are read where they lie: packing them
-would gain a tenth, but needs a second copy.
+by a timing, so that a resumed run keeps its bits.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
+
+from tailwh.ingest.allocator import page_out
 
 _LEAST_WEIGHTS = 2**13  # for fewer, setting oneDNN up for each shape costs more than it gains
 
@@ -36,7 +38,22 @@ def applies(module: Any) -> bool:
     )
 
 
-def forward(module: Any, x: Tensor) -> Tensor:
-    weight = module.weight.T if type(module) is Conv1D else module.weight
-    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, module.bias, "none", [], "")
+def _as_stored(module: Any, x: Tensor) -> Tensor:
+    out: Tensor = torch.ops.mkldnn._linear_pointwise(x, module.weight, module.bias, "none", [], "")
     return out
+
+
+def faster(module: Any) -> Callable[[Tensor], Tensor]:
+    """Packing copies a weight. It pays for Conv1D's, which oneDNN would transpose at every call."""
+    from tailwh.ingest.kernels.cpu.head import onednn_linear
+
+    if type(module) is not Conv1D:
+        return partial(_as_stored, module)
+
+    @cache
+    def packed() -> Callable[[Tensor], Tensor]:
+        linear = onednn_linear(module.weight.detach().T, module.bias)
+        page_out(module.weight.data_ptr(), module.weight.nbytes)
+        return linear
+
+    return lambda x: packed()(x)

@@ -62,7 +62,7 @@ def test_linear_layers_match_float64(make, shape):
     layer, x = make().requires_grad_(False), torch.randn(*shape, 66)[..., ::2]
     for parameter in layer.parameters():
         parameter.normal_()
-    got = cpu_linear.forward(layer, x)
+    got = cpu_linear.faster(layer)(x)
     torch.testing.assert_close(got, layer.double()(x.double()).float(), atol=1e-5, rtol=0)
 
 
