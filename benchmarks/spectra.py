@@ -14,8 +14,8 @@ import torch
 import transformers
 
 import tailwh
-from tailwh.ingest.generate.rules import RULES
 from tailwh.ingest.model.files import find_model
+from tailwh.ingest.sampling.rules import RULES
 
 DOCUMENTS, LENGTH = 8, 128
 SURVIVAL = """

@@ -15,7 +15,7 @@ STAGES = {
     "model": {"kernels"},
     "write": {"kernels"},
     "score": {"kernels", "model"},
-    "generate": {"kernels", "model"},
+    "sampling": {"kernels", "model"},
 }
 SHARED = {"stages", "options", "hashing", "allocator"}
 LAYERS = [

@@ -7,13 +7,13 @@ from itertools import chain
 
 import numpy as np
 
-from tailwh.ingest.generate.batch import SampleBatch
-from tailwh.ingest.generate.sampler import Sampler
 from tailwh.ingest.generation import slots
 from tailwh.ingest.generation.recording import Recording
 from tailwh.ingest.generation.runs import STEPS, TOKENS, Outputs
 from tailwh.ingest.generation.slots import Slots
 from tailwh.ingest.members import Member
+from tailwh.ingest.sampling.batch import SampleBatch
+from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.score.scorer import Scorer
 from tailwh.ingest.stages import Block, Ints, Measure, Observer, Scores, Task, TokenSequence
 from tailwh.warehouse.storage import ranges

@@ -13,8 +13,6 @@ import transformers
 
 from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.generate.batch import SampleBatch, Settings
-from tailwh.ingest.generate.decoder import Decoder
 from tailwh.ingest.generation import judging, slots
 from tailwh.ingest.generation.filling import Filling, Progress
 from tailwh.ingest.generation.prompts import Prompt, Prompts
@@ -24,6 +22,8 @@ from tailwh.ingest.members import Member, fitted, open_members
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import quiet_libraries
 from tailwh.ingest.request import Request
+from tailwh.ingest.sampling.batch import SampleBatch, Settings
+from tailwh.ingest.sampling.decoder import Decoder
 from tailwh.ingest.score.scorer import Scorer, Seat, Setup, open_scorer
 from tailwh.ingest.stages import Ints, Observer, TokenSequence
 from tailwh.warehouse.errors import TailwhError

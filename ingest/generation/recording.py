@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwh.ingest.generate.batch import Position
 from tailwh.ingest.kernels.layout import LAYOUTS
+from tailwh.ingest.sampling.batch import Position
 from tailwh.ingest.score.batches import uniforms
 from tailwh.ingest.score.scorer import Scorer
 from tailwh.ingest.stages import Ints, Measure, Scores

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Annotated, Any
 
 from tailwh.ingest.corpus.options import CorpusLike, PromptOptions
-from tailwh.ingest.generate.sampler import Sampler, parse_samplers
 from tailwh.ingest.keep_options import KeepOptions
 from tailwh.ingest.model.options import DTYPE, ModelOptions
 from tailwh.ingest.options import Option, count, declared, must
 from tailwh.ingest.request import Request
+from tailwh.ingest.sampling.sampler import Sampler, parse_samplers
 from tailwh.ingest.text.options import TextOptions
 from tailwh.warehouse.errors import TailwhError
 

@@ -6,12 +6,12 @@ from typing import Any
 from tailwh.ingest import identity, naming
 from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.generate.sampler import Sampler
 from tailwh.ingest.generation.prompts import PROMPT_TOKENS
 from tailwh.ingest.generation.request import GenerationRequest
 from tailwh.ingest.identity import Manifest
 from tailwh.ingest.keeping import claim_kept
 from tailwh.ingest.members import Member
+from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.stages import Measure
 from tailwh.warehouse.errors import Notify
 from tailwh.warehouse.storage.outputs import Output

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tailwh.ingest.generate.sampler import STEPS, parse_sampler
+from tailwh.ingest.sampling.sampler import STEPS, parse_sampler
 from tailwh.output.tables import Table
 from tailwh.report.charts import Row
 from tailwh.service import Service

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tailwh.ingest import doctor
-from tailwh.ingest.generate.decoder import Decoder
 from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
+from tailwh.ingest.sampling.decoder import Decoder
 from tailwh.ingest.score.scorer import Scorer
 
 pytestmark = pytest.mark.slow

@@ -10,9 +10,9 @@ from scipy.special import log_softmax, rel_entr, softmax
 from simulator import World, reduce_tokens, write_run
 
 import tailwh
-from tailwh.ingest.generate.chain import Chain, Context, step_columns
-from tailwh.ingest.generate.draws import draw
-from tailwh.ingest.generate.sampler import parse_sampler
+from tailwh.ingest.sampling.chain import Chain, Context, step_columns
+from tailwh.ingest.sampling.draws import draw
+from tailwh.ingest.sampling.sampler import parse_sampler
 from tailwh.warehouse.storage.outputs import Inventory
 from tailwh.warehouse.storage.parts import commit_part
 from tailwh.warehouse.storage.store import LocalStore

@@ -6,8 +6,8 @@ import torch
 import transformers
 from simulator import World, reduce_tokens, write_run
 
-from tailwh.ingest.generate.rules import RULES
-from tailwh.ingest.generate.sampler import STEPS
+from tailwh.ingest.sampling.rules import RULES
+from tailwh.ingest.sampling.sampler import STEPS
 from tailwh.report import passage
 
 

@@ -9,9 +9,9 @@ import tiny
 import torch
 from transformers.models.gpt2.modeling_gpt2 import GPT2LMHeadModel
 
-from tailwh.ingest.generate.decoder import Decoder
 from tailwh.ingest.model.checkpoint import from_memory
 from tailwh.ingest.model.opening import open_models
+from tailwh.ingest.sampling.decoder import Decoder
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 

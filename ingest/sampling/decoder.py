@@ -14,9 +14,9 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.pytorch_utils import Conv1D
 
-from tailwh.ingest.generate.cache import selected
 from tailwh.ingest.model import fast_body, probes
 from tailwh.ingest.model.split import SplitModel
+from tailwh.ingest.sampling.cache import selected
 from tailwh.ingest.stages import Ints
 from tailwh.warehouse.errors import Notify, first_line
 

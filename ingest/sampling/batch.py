@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwh.ingest.generate.basis import leading_directions
-from tailwh.ingest.generate.chain import Chain, Context, step_columns
-from tailwh.ingest.generate.decoder import Decoder, Decoding
-from tailwh.ingest.generate.draws import draw
-from tailwh.ingest.generate.sampler import Sampler
 from tailwh.ingest.kernels.layout import broken_logits
 from tailwh.ingest.model import devices
+from tailwh.ingest.sampling.basis import leading_directions
+from tailwh.ingest.sampling.chain import Chain, Context, step_columns
+from tailwh.ingest.sampling.decoder import Decoder, Decoding
+from tailwh.ingest.sampling.draws import draw
+from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.stages import Ints
 from tailwh.warehouse.errors import TailwhError
 

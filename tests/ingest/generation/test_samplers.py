@@ -8,10 +8,10 @@ import torch
 import transformers
 from scipy import optimize, special, stats
 
-from tailwh.ingest.generate import basis, draws
-from tailwh.ingest.generate.chain import Chain, Context, step_columns
-from tailwh.ingest.generate.rules import RULES
-from tailwh.ingest.generate.sampler import STEPS, parse_sampler, parse_samplers
+from tailwh.ingest.sampling import basis, draws
+from tailwh.ingest.sampling.chain import Chain, Context, step_columns
+from tailwh.ingest.sampling.rules import RULES
+from tailwh.ingest.sampling.sampler import STEPS, parse_sampler, parse_samplers
 from tailwh.ingest.score.batches import uniforms as control_uniforms
 from tailwh.warehouse.errors import TailwhError
 

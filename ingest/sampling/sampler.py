@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tailwh.ingest.generate.fingerprint import fingerprint
+from tailwh.ingest.sampling.fingerprint import fingerprint
 from tailwh.warehouse.errors import TailwhError, unknown
 
 

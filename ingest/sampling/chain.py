@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tailwh.ingest.generate import arms, basis
-from tailwh.ingest.generate.rules import RULES, entropy
-from tailwh.ingest.generate.sampler import Sampler, Step
+from tailwh.ingest.sampling import arms, basis
+from tailwh.ingest.sampling.rules import RULES, entropy
+from tailwh.ingest.sampling.sampler import Sampler, Step
 from tailwh.warehouse.errors import TailwhError
 
 _IMPOSSIBLE = -1e9  # some processors mask with a huge number rather than with −inf
