@@ -3,14 +3,14 @@
 # usage: benchmarks/study.sh TEXTS [STEP…]    (TAILWH_WAREHOUSE chooses the warehouse)
 # TEXTS is the folder that benchmarks/study_texts.py wrote.
 set -euo pipefail
-texts=${1:?usage: benchmarks/study.sh TEXTS [arms|rules|scoring|second|pictures…]}
+texts=${1:?usage: benchmarks/study.sh TEXTS [arms|rules|scoring|second|rejudge|pictures…]}
 shift
 out=${OUT:-study}
 
 sample() {
     tailwh generate --prompts "$texts/$1-prompts.jsonl" --max-prompts "${PROMPTS:-448}" \
         --prompt-tokens 16 --new-tokens 64 --batch-size 64 \
-        --judge HuggingFaceTB/SmolLM2-135M --judge-dtype bfloat16 --model "${@:2}"
+        --judge "${JUDGE:-HuggingFaceTB/SmolLM2-135M}" --judge-dtype bfloat16 --model "${@:2}"
 }
 
 intervene() {
@@ -53,6 +53,12 @@ second() {
     PROMPTS=192 intervene book distilgpt2 gpt2
 }
 
+# Another judge, with the model's own tokenizer.
+rejudge() {
+    JUDGE=gpt-neo-125m truncate wiki distilgpt2
+    JUDGE=gpt-neo-125m intervene wiki distilgpt2 gpt2-medium --oracle-dtype bfloat16
+}
+
 pictures() {
     mkdir -p "$out"
     for analysis in generation_quality gain_over_temperature interventions drift; do
@@ -61,6 +67,6 @@ pictures() {
     tailwh report -o "$out/report.html"
 }
 
-for step in ${*:-arms rules scoring second pictures}; do
+for step in ${*:-arms rules scoring second rejudge pictures}; do
     $step
 done

@@ -33,12 +33,12 @@ SELECT * EXCLUDE (judge, oracle), [
         'The tail''s tokens matter more than its mass', 'A tail token leads to further errors'
     ][k] AS hypothesis, _clear_verdict(bounds, 'supported', 'refuted') AS verdict,
     coalesce(printf([
-        'Plain temperature loses %1$s nats per token more at the same entropy, by the judge %2$s.',
-        'Taking the tail''s mass from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
-        'Taking the tail''s tokens from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
-        'Taking the head from %3$s lowers the excess loss by %1$s nats per token, by the judge %2$s.',
-        'The tail''s tokens from %3$s gain %1$s nats per token more than its mass does, by the judge %2$s.',
-        'A tail token raises the excess loss of the next 8 by %1$s nats each, by the judge %2$s.'
-    ][k], _spelt(bounds, 1, '%.3f'), judge, coalesce(oracle, 'the oracle')), 'This needs more samples or samplers.')
-        AS explanation
+        'At the same entropy, plain temperature has %1$s loss than this rule, by the judge %2$s.',
+        'Pure samples have %1$s excess loss than those with the tail''s mass of %3$s, by the judge %2$s.',
+        'Pure samples have %1$s excess loss than those with the tail''s tokens of %3$s, by the judge %2$s.',
+        'Pure samples have %1$s excess loss than those with the head of %3$s, by the judge %2$s.',
+        'The tail''s mass from %3$s leaves %1$s excess loss than its tokens do, by the judge %2$s.',
+        'The 8 tokens after a tail token have %1$s excess loss than after a head token, by the judge %2$s.'
+    ][k], _more_or_less(bounds, 1, '%.3f', ' nats per token'), judge, coalesce(oracle, 'the oracle')),
+    'This needs more samples or samplers.') AS explanation
 FROM found;
