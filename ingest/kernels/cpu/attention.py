@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
-from tailwh.ingest.kernels.cpu.common import Floats, exp
+from tailwh.ingest.kernels.cpu.common import Floats, aligned, exp
 from tailwh.ingest.kernels.cpu.reducer import threads
 from tailwh.ingest.kernels.cpu.simd import (
     WIDTH,
@@ -72,8 +72,8 @@ def _attend_head(q: Floats, k: Floats, v: Floats, scale: float, window: int, out
     for t in range(length):
         for d in range(size):
             keys[t * size + d], values[t * size + d] = k[t, d], v[t, d]
-    queries, mixed = np.zeros(size * _TILE, np.float32), np.empty(size * _TILE, np.float32)
-    scores = np.empty(_KEYS * _TILE, np.float32)
+    queries, mixed = aligned(size * _TILE, 0.0), aligned(size * _TILE, 0.0)
+    scores = aligned(_KEYS * _TILE, 0.0)
     top, total = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
     for first in range(0, length, _TILE):
         end = min(first + _TILE, length)

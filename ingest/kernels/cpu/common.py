@@ -32,9 +32,17 @@ UNDERFLOW = -86.0
 
 
 @compiled
+def aligned(size: int, value: float) -> Floats:
+    """numba aligns to 32 bytes, so each vector of 64 could straddle two cache lines."""
+    room = np.full(size + WIDTH, value, np.float32)
+    first = (WIDTH - np.int64(room.ctypes.data) // 4 % WIDTH) % WIDTH
+    return room[first : first + size]
+
+
+@compiled
 def scratch_row(width: int) -> Floats:
     """Padded to whole blocks with −inf, so that no later loop has a ragged end."""
-    return np.full((width + BLOCK - 1) // BLOCK * BLOCK, -np.inf, np.float32)
+    return aligned((width + BLOCK - 1) // BLOCK * BLOCK, -np.inf)
 
 
 @inlined
