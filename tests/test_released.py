@@ -30,6 +30,7 @@ def assert_rows(cli, source, expected, **tolerance):
             assert ours[name] == value or ours[name] == pytest.approx(value, **tolerance), name
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_the_released_surface_is_a_floor(format_1, folder, cli):
     assert not cli("runs").status
@@ -41,6 +42,7 @@ def test_the_released_surface_is_a_floor(format_1, folder, cli):
             assert {name: today[part][thing].get(name) for name in facts} == facts, (part, thing)
 
 
+@pytest.mark.slow
 def test_a_format_1_warehouse_opens_whole(format_1, wh, cli):
     assert not cli("verify").status
     for source, expected in released("format-1").items():
@@ -48,6 +50,7 @@ def test_a_format_1_warehouse_opens_whole(format_1, wh, cli):
     assert all(len(wh.query(name)) for name in released("surface")["columns"])
 
 
+@pytest.mark.slow
 def test_a_format_1_run_resumes_and_extends_under_its_old_name(format_1, folder, wh, cli):
     def ingest(**options):
         options |= {"oracle": INPUTS / "teacher", "prompt_field": "q"}

@@ -98,6 +98,7 @@ def falsify(folder, table, column, change):
     commit.write_text(json.dumps(summary | {"check": digest(summary)}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "column", "change", "cause"),
     [

@@ -183,6 +183,7 @@ def test_partitions_hold_the_corpus_and_know_their_first_document(kind, tmp_path
     assert whole == []
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("kind", ["txt", "parquet", "files"])
 def test_shards_of_any_format(kind, wh, small, tmp_path):
@@ -214,6 +215,7 @@ def test_rows_and_documents_are_those_of_an_unsplit_run(split, unsplit):
         assert_frame_equal(ours, theirs, abs_tol=1e-3)
 
 
+@pytest.mark.slow
 @slow
 def test_a_shard_tokenises_only_its_own_partitions(wh, small, other, path, split, tokenised):
     wh.ingest(small, path, oracle=other, shard=(0, 3))
@@ -225,6 +227,7 @@ def test_a_shard_tokenises_only_its_own_partitions(wh, small, other, path, split
     assert_same_rows(wh, split)
 
 
+@pytest.mark.slow
 @slow
 def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(records, "PARTITION_BYTES", os.path.getsize(path) * 2 // 5)
@@ -238,6 +241,7 @@ def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkey
     assert_like_unsplit(wh, unsplit)
 
 
+@pytest.mark.slow
 @slow
 def test_a_limit_counts_rows_and_can_be_raised(wh, small, path, split, unsplit):
     edge = sum(commit.rows for commit in commits(split)[:5])  # the last row of a partition
@@ -276,6 +280,7 @@ def test_a_large_corpus_without_tokens_is_refused(wh, small, tmp_path):
         wh.ingest(small, path)
 
 
+@pytest.mark.slow
 @slow
 def test_ctrl_c_keeps_every_scored_block(wh, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
@@ -314,6 +319,7 @@ def test_whatever_a_kill_loses_is_made_again_bit_for_bit(wh, folder, small, path
     assert {output.ledger.rows for output in Inventory(wh._service.store).outputs} == {5000}
 
 
+@pytest.mark.slow
 @slow
 def test_upkeep(wh, cli, folder, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 9)
@@ -342,6 +348,7 @@ def test_numbers_of_more_than_fifteen_digits(wh, small, path, unsplit, monkeypat
     assert_like_unsplit(wh, unsplit)
 
 
+@pytest.mark.slow
 @slow
 def test_an_unsplit_run_keeps_its_numbering_and_passes_it_on(
     wh, folder, small, other, path, unsplit
@@ -363,6 +370,7 @@ def test_runs_numbered_apart_are_not_paired(wh, folder, small, other, path):
         wh.ingest(small, path, oracle=other)
 
 
+@pytest.mark.slow
 @slow
 def test_states_fill_in_and_replay(wh, small, other, path, split):
     def entropy(logprobs, gold):
@@ -384,6 +392,7 @@ def test_states_fill_in_and_replay(wh, small, other, path, split):
     assert worst.item() < 1e-3
 
 
+@pytest.mark.slow
 @slow
 def test_workers_fill_their_own_partitions_and_outlive_a_death(
     wh, folder, small, other, path, split, tokenised, monkeypatch, capfd
@@ -407,6 +416,7 @@ def test_workers_fill_their_own_partitions_and_outlive_a_death(
     assert_same_rows(wh, split)
 
 
+@pytest.mark.slow
 @slow
 def test_ctrl_c_makes_workers_commit(wh, small, tmp_path, monkeypatch):
     (path := tmp_path / "long.jsonl").write_text(jsonl([tiny.PROSE] * 40))
@@ -424,6 +434,7 @@ def test_ctrl_c_makes_workers_commit(wh, small, tmp_path, monkeypatch):
     assert status(wh)[0][1] >= reported[0]
 
 
+@pytest.mark.slow
 @slow
 def test_a_worker_that_sees_only_a_copy_is_served_by_the_driver(
     wh, folder, small, other, path, split, tmp_path, monkeypatch, capfd

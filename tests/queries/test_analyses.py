@@ -1,5 +1,7 @@
 """Each analysis on given rows, against numpy or figures worked by hand."""
 
+from pathlib import Path
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -71,10 +73,13 @@ def test_equal_count_bins(given):
     assert bins["expected_prob"].is_between(bins["bin_low"], bins["bin_high"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_every_macro_gives_the_same_rows_in_the_catalog(given):
+    catalog = Path(given._service.store.root, "tailwh.duckdb")
+    catalog.unlink(missing_ok=True)  # earlier tests made it without macros
     results = {name: given.query(name, runs=["a", "b"]) for name in analyses.built_in()}
-    with duckdb.connect(f"{given._service.store.root}/tailwh.duckdb") as shell:
+    with duckdb.connect(catalog) as shell:
         for name, ours in results.items():
             theirs = shell.sql(f"FROM {name}(runs := ['a', 'b'])").pl()
             assert_frame_equal(ours, theirs)
@@ -104,6 +109,7 @@ def test_one_distribution_by_hand(wh, folder):
     )
 
 
+@pytest.mark.slow
 def test_certainty_and_impossibility_break_no_analysis(wh, folder):
     world = World(25, 4, width=3)
     logits = np.tile([0, -np.inf, -np.inf], (100, 1))

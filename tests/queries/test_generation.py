@@ -119,6 +119,7 @@ def test_interventions_give_the_two_faults_opposite_verdicts(faults):
     assert len(found) == 12
 
 
+@pytest.mark.slow
 def test_the_hypotheses_follow(faults):
     found = by(faults[0].sql("FROM _generation_hypotheses(NULL, NULL, NULL)"), "run", "k")
     assert [found[f"heavy {ARMS[1]}", 5]["verdict"], found[f"wrong {ARMS[1]}", 5]["verdict"]] == [
@@ -169,6 +170,7 @@ def test_generation_quality_finds_the_exact_expectations(faults):
     ]
 
 
+@pytest.mark.slow
 def test_truncation_gains_only_where_temperature_is_not_the_fault(wh, folder, world):
     for model, logits in (("hot", world.truth / 1.3), ("wrong", wrong_tokens(world))):
         for sampler in ["pure", "epsilon=0.002", "top_k=1"]:

@@ -62,6 +62,7 @@ def test_the_best_temperature_is_the_maximum_of_the_likelihood(spectral, world, 
     assert abs(row["temperature"] - 1 / heat) < 3 * row["se"] < 0.1 / heat
 
 
+@pytest.mark.slow
 def test_exact_shares_are_the_models_mass_and_the_counts_stay(spectral, world):
     prob = np.exp(world.truth)
     ordered = -np.sort(-prob, axis=1)

@@ -48,6 +48,7 @@ def test_a_temperature_out_of_reach_is_flagged(planted):
     assert (row["extrapolated"], row["se"]) == (True, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("run", "sign"), [("mixed", 1), ("T1.25", 1), ("T0.8", -1)])
 def test_every_sign(run, sign, planted):
     for name, which, direction in [
@@ -67,6 +68,7 @@ def test_every_sign(run, sign, planted):
         assert np.sign([row["ci_low"], row["ci_high"]]).tolist() == [sign * direction] * 2, name
 
 
+@pytest.mark.slow
 def test_nothing_is_found_in_the_exact_model(planted):
     names = ["gold_vs_expected", "binned_gold_vs_expected", "confidence", "kurtosis", "by_context"]
     names += ["tail_calibration", "rank_calibration", "mass_calibration", "truncation_sweep"]
@@ -107,6 +109,7 @@ def test_mixing_is_told_from_disorder(planted):
     assert disordered["order_kept"] < 0.75
 
 
+@pytest.mark.slow
 def test_hypotheses_name_the_planted_truth(planted):
     def verdicts(*runs):
         return "".join(
@@ -125,6 +128,7 @@ def test_hypotheses_name_the_planted_truth(planted):
     assert verdicts("T0.8", "exact") == "rrrruu"
 
 
+@pytest.mark.slow
 def test_a_worse_oracle_gets_a_warning(wh, folder, capsys):
     world = World(20, 50)
     better, world.truth = world.truth, world.heated(2)
@@ -138,6 +142,7 @@ def test_a_worse_oracle_gets_a_warning(wh, folder, capsys):
 REPEATS = 2000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["25 documents", "250 documents", "one book"])
 def test_intervals_cover(design, wh, folder):
     """The text is flatter or sharper than the model by turns, and matches it on average."""

@@ -122,6 +122,7 @@ def test_comparisons_stay_paired_within_the_first_runs_classes(labelled):
     )
 
 
+@pytest.mark.slow
 def test_only_the_class_of_the_gold_token_makes_a_perfect_model_look_wrong(wh, folder):
     logits = np.log(np.tile([0.7, 0.3], (3000, 1)))
     rng = np.random.default_rng(0)

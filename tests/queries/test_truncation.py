@@ -35,6 +35,7 @@ def kept(rule, threshold, logits):
     return PROCESSORS[rule](threshold)(None, logits.clone()).isfinite()
 
 
+@pytest.mark.slow
 def test_truncation_agrees_with_transformers_token_by_token(wh, folder):
     world = World(1, 40, width=6000, seed=1)
     logits = torch.from_numpy(world.truth.astype(np.float32)).repeat_interleave(50, 0)

@@ -22,6 +22,7 @@ def filled(undisturbed, folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_the_three_uses_on_a_real_model(folder):
     ingest = run(*TAILWH, "ingest", "--model", "gpt-neo-125m", "--max-tokens", 1500)
@@ -121,6 +122,7 @@ def test_a_missing_extra_is_named(module, arguments, cli, small, monkeypatch):
     cli("ingest", "--model", small, *arguments).refused(f"[{module[:3].rstrip('f')}]")
 
 
+@pytest.mark.slow
 def test_every_table_fits_100_columns(cli, filled):
     commands = [["query", name] for name in analyses.built_in()]
     for command in [
@@ -177,6 +179,7 @@ def test_text_stays_text(cli, filled):
     assert (list(csv.reader(io.StringIO(exact.out)))[1][2], exact.err) == ("=1+1", "")
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_users_own_analyses(cli, filled):
     files = {
@@ -212,6 +215,7 @@ def test_users_own_analyses(cli, filled):
     assert cli("query", "copy.sql", "-p", "bins=1", "--format", "json").rows()[0]["bin_high"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_the_shell_has_the_analyses_and_keeps_tables(filled):
     made = run(*TAILWH, "shell", input="CREATE TABLE mine AS FROM summary();")

@@ -54,6 +54,7 @@ def test_the_report_covers_every_analysis_with_a_picture():
     }
 
 
+@pytest.mark.slow
 def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
     world = World(25, 80)
     world.write(folder, "a", world.truth)

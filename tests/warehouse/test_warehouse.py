@@ -57,6 +57,7 @@ def open_shell(folder, sql, *flags):
         yield
 
 
+@pytest.mark.slow
 def test_the_same_command_again_does_nothing(fill, wh, undisturbed):
     assert fill()
     assert fill() == []
@@ -72,6 +73,7 @@ def test_counts_agree_across_views(undisturbed, corpus):
     assert counts == [(counts[0][0],) * 3 + (lines,)] * 2
 
 
+@pytest.mark.slow
 def test_a_limit_gives_the_first_rows_and_raising_it_extends_the_run(fill, wh, undisturbed):
     whole, before = contents(undisturbed, "tokens", "run = 'small-mixed'"), 0
     for limit in (1, 777, 5000, 9001):
@@ -87,6 +89,7 @@ def test_a_limit_gives_the_first_rows_and_raising_it_extends_the_run(fill, wh, u
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.slow
 def test_pairs_are_added_to_runs_that_exist(fill, wh, other, corpus, undisturbed):
     fill(oracle=None)
     wh.ingest(other, corpus, context=64, max_tokens=3000)
@@ -94,6 +97,7 @@ def test_pairs_are_added_to_runs_that_exist(fill, wh, other, corpus, undisturbed
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.slow
 def test_shards_fill_one_run_in_any_order(fill, wh, undisturbed, cli):
     work = fill(shard=(2, 3))
     assert "is partial" in cli("query", "summary").err
@@ -104,6 +108,7 @@ def test_shards_fill_one_run_in_any_order(fill, wh, undisturbed, cli):
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.slow
 def test_a_run_begun_by_shards_is_finished_with_other_batches(fill, wh, undisturbed):
     fill(shard=(1, 2))
     fill(batch_tokens=100)
@@ -112,6 +117,7 @@ def test_a_run_begun_by_shards_is_finished_with_other_batches(fill, wh, undistur
     assert_frame_equal(ours, theirs, abs_tol=1e-4)
 
 
+@pytest.mark.slow
 def test_other_settings_never_join_a_run(wh, small, other, cli):
     texts = ["one two three four five"]
     variants = [{}, {"seed": 1}, {"context": 4}, {"stride": 2}, {"bos": False}]
@@ -168,6 +174,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finding", DAMAGE)
 @pytest.mark.catalog
 def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cli, undisturbed):
@@ -187,6 +194,7 @@ def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cl
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_selecting_a_run_reads_none_of_the_others(fill, folder):
     fill()
@@ -199,6 +207,7 @@ def test_selecting_a_run_reads_none_of_the_others(fill, folder):
             shell.execute("FROM summary()").fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_compaction_changes_no_row(fill, wh, folder, cli, undisturbed):
     fill()
@@ -212,6 +221,7 @@ def test_compaction_changes_no_row(fill, wh, folder, cli, undisturbed):
     assert fill() == []
 
 
+@pytest.mark.slow
 def test_overlapping_commits_never_double_a_row(
     fill, wh, folder, tmp_path, small, other, corpus, undisturbed
 ):
@@ -224,6 +234,7 @@ def test_overlapping_commits_never_double_a_row(
     assert_same_rows(wh, undisturbed)
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_removing_a_run_removes_its_pairs(fill, wh, folder, cli):
     fill(max_tokens=50)
@@ -246,6 +257,7 @@ def test_the_catalog_has_every_column_with_its_comment(fill, folder):
         assert stored == [(column.name, column.meaning) for column in columns]
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_an_open_shell_blocks_nothing_and_loses_nothing(fill, wh, folder, cli):
     fill(max_tokens=50)
@@ -263,6 +275,7 @@ def test_an_open_shell_blocks_nothing_and_loses_nothing(fill, wh, folder, cli):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_a_table_left_in_a_crashed_shells_log_survives(fill, folder):
     fill(max_tokens=50)
@@ -275,6 +288,7 @@ def test_a_table_left_in_a_crashed_shells_log_survives(fill, folder):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_a_moved_or_read_only_warehouse(fill, folder, tmp_path, monkeypatch):
     fill(max_tokens=50)

@@ -33,6 +33,7 @@ def test_gelu_matches_float64():
     torch.testing.assert_close(cpu_gelu.tanh_gelu(x), expected, atol=1e-7, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
 @pytest.mark.parametrize(
     ("rows", "size", "width"), [(1, 1, 1), (6, 256, 16), (7, 600, 17), (13, 33, 95), (5, 257, 15)]

@@ -65,6 +65,7 @@ def test_states_replay_the_distribution_after_the_model_is_gone(kind, wh, tmp_pa
     assert distance.mean() < 2e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [(), (0,), (1,), (0, 1)])
 def test_a_later_pair_equals_an_ingests(kept, wh, small, other, corpus, undisturbed, monkeypatch):
     names = [
@@ -89,6 +90,7 @@ def test_a_later_pair_equals_an_ingests(kept, wh, small, other, corpus, undistur
     assert ours.equals(theirs)
 
 
+@pytest.mark.slow
 def test_pairs_shard_and_extend_either_way(wh, cli, small, other, corpus, undisturbed):
     options = {"context": 64, "keep": "states"}
     names = [wh.ingest(m, corpus, max_tokens=5000, **options)[0] for m in (small, other)]
@@ -100,6 +102,7 @@ def test_pairs_shard_and_extend_either_way(wh, cli, small, other, corpus, undist
     assert_same_pairs(wh, undisturbed, 2e-3)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_paired_is_refused(wh, cli, small, other, tmp_path):
     (first,) = wh.ingest(small, TEXTS[:3])
     (elsewhere,) = wh.ingest(other, TEXTS[2:5])
@@ -116,6 +119,7 @@ def test_what_cannot_be_paired_is_refused(wh, cli, small, other, tmp_path):
     assert "partial" not in cli("runs").err
 
 
+@pytest.mark.slow
 @pytest.mark.catalog
 def test_a_derived_view_resumes_and_is_replaced(wh, small, corpus, folder, cli, monkeypatch):
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
@@ -156,6 +160,7 @@ def test_a_bad_derivation_loses_nothing(view, function, cause, wh, small):
     assert_entropy(wh, "v")
 
 
+@pytest.mark.slow
 def test_a_damaged_head_is_found_and_repaired(wh, cli, small, corpus, folder, monkeypatch):
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     (name,) = wh.ingest(small, corpus, keep="states", shard=(1, 2))
