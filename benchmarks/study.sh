@@ -9,8 +9,8 @@ out=${OUT:-study}
 
 sample() {
     tailwh generate --prompts "$texts/$1-prompts.jsonl" --max-prompts "${PROMPTS:-448}" \
-        --prompt-tokens 16 --new-tokens 64 --batch-size 64 \
-        --judge "${JUDGE:-HuggingFaceTB/SmolLM2-135M}" --judge-dtype bfloat16 --model "${@:2}"
+        --prompt-tokens 16 --new-tokens 64 --batch-size 224 \
+        --judge "${JUDGE:-HuggingFaceTB/SmolLM2-135M}" --model "${@:2}"
 }
 
 intervene() {
@@ -18,9 +18,9 @@ intervene() {
 }
 
 arms() {
-    intervene wiki distilgpt2 gpt2-medium --oracle-dtype bfloat16
+    intervene wiki distilgpt2 gpt2-medium
     intervene wiki pythia-70m pythia-160m
-    intervene wiki gpt-neo-125m gpt2-medium --oracle-dtype bfloat16
+    intervene wiki gpt-neo-125m gpt2-medium
 }
 
 truncate() {
@@ -56,7 +56,7 @@ second() {
 # Another judge, with the model's own tokenizer.
 rejudge() {
     JUDGE=gpt-neo-125m truncate wiki distilgpt2
-    JUDGE=gpt-neo-125m intervene wiki distilgpt2 gpt2-medium --oracle-dtype bfloat16
+    JUDGE=gpt-neo-125m intervene wiki distilgpt2 gpt2-medium
 }
 
 pictures() {
