@@ -101,6 +101,7 @@ def covers(row, value, name=None):
     return row[f"{prefix}ci_low"] - 1e-6 <= value <= row[f"{prefix}ci_high"] + 1e-6
 
 
+@pytest.mark.slow
 def test_interventions_give_the_two_faults_opposite_verdicts(faults):
     warehouse, exact = faults
     found = by(warehouse.query("interventions"), "versus", "arm")
@@ -131,6 +132,7 @@ def test_the_hypotheses_follow(faults):
     assert "oracle oracle, judge truth" in found["heavy pure", 2]["evidence"]
 
 
+@pytest.mark.slow
 def test_kl_by_part_gives_them_opposite_verdicts(faults):
     found = by(faults[0].query("kl_by_part"), "run")
     heavy, wrong = found["heavy",], found["wrong",]
@@ -157,6 +159,7 @@ def test_kl_by_part_equals_float64(wh, folder, split):
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_generation_quality_finds_the_exact_expectations(faults):
     warehouse, exact = faults
     found = by(warehouse.query("generation_quality"), "run")

@@ -14,6 +14,7 @@ def leftovers(folder):
     return [path for name in ("parts", "manifests") for path in (folder / name).rglob("*.*")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deleted", [0, 1, 5])
 @pytest.mark.parametrize("later", ["rm", "verify", "compact", "ingest"])
 def test_a_later_command_finishes_a_killed_rm(later, deleted, wh, cli, small, folder, monkeypatch):

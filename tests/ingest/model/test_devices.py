@@ -143,12 +143,12 @@ def test_a_forward_pass_never_waits_for_the_device(kind):
     model = tiny.make_model(kind, **tiny.LLAMA | (neo if kind == "gpt_neo" else {}))
     checkpoint, ids = from_memory(model, tiny.byte_tokenizer(), None), torch.arange(60).view(3, 20)
     with ExitStack() as undo, torch.inference_mode():
-        with Waits() as plain:
-            model(ids, use_cache=False)
+        with Waits() as planted:
+            bool(ids.any())
         (split,) = open_models([checkpoint], "cpu", 64, undo, pytest.fail)
         with Waits() as ours:
             split.head(split.body(ids)[0])
-    assert plain.count > ours.count == 0
+    assert planted.count > ours.count == 0
 
 
 def test_grouped_queries_in_float32_get_repeated_keys(monkeypatch):

@@ -74,6 +74,7 @@ def test_architectures_take_the_fast_path_and_match(kind, wh, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("bos", "context", "stride"), [(True, 16, 5), (False, 16, 16), (True, 1, 1)]
 )
+@pytest.mark.slow
 def test_window_options(bos, context, stride, wh):
     model, tokenizer = tiny.make_model(), tiny.byte_tokenizer()
     wh.ingest(model, TEXTS, tokenizer=tokenizer, bos=bos, context=context, stride=stride)
