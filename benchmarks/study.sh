@@ -3,7 +3,7 @@
 # usage: benchmarks/study.sh TEXTS [STEP…]    (TAILWH_WAREHOUSE chooses the warehouse)
 # TEXTS is the folder that benchmarks/study_texts.py wrote.
 set -euo pipefail
-texts=${1:?usage: benchmarks/study.sh TEXTS [arms|rules|scoring|second|rejudge|pictures…]}
+texts=${1:?usage: benchmarks/study.sh TEXTS [arms|second|rules|scoring|pictures…]}
 shift
 out=${OUT:-study}
 
@@ -14,13 +14,19 @@ sample() {
 }
 
 intervene() {
-    sample "$1" "$2" --oracle "${@:3}" --sampler oracle_mass --sampler oracle_tail --sampler oracle_head
+    sample "$1" "$2" --sampler pure --sampler epsilon=0.001
+    sample "$1" "$2" --oracle "$3" --sampler oracle_mass --sampler oracle_tail --sampler oracle_head
 }
 
 arms() {
     intervene wiki distilgpt2 gpt2-medium
     intervene wiki pythia-70m pythia-160m
-    intervene wiki gpt-neo-125m gpt2-medium
+}
+
+# Other oracles, a third model, and another kind of text.
+second() {
+    PROMPTS=${PROMPTS:-128} intervene book distilgpt2 gpt2
+    PROMPTS=${PROMPTS:-128} intervene book EleutherAI/pythia-31m pythia-70m
 }
 
 truncate() {
@@ -29,9 +35,8 @@ truncate() {
 }
 
 rules() {
-    truncate wiki distilgpt2 --sampler min_p=0.02
     truncate wiki pythia-70m
-    truncate wiki gpt-neo-125m
+    truncate wiki distilgpt2 --sampler min_p=0.02 --judge-dtype bfloat16
 }
 
 # Each model runs once, and its states give all its pairs.
@@ -47,18 +52,6 @@ scoring() {
     done
 }
 
-# Another oracle, and another kind of text.
-second() {
-    PROMPTS=192 truncate book distilgpt2
-    PROMPTS=192 intervene book distilgpt2 gpt2
-}
-
-# Another judge, with the model's own tokenizer.
-rejudge() {
-    JUDGE=gpt-neo-125m truncate wiki distilgpt2
-    JUDGE=gpt-neo-125m intervene wiki distilgpt2 gpt2-medium
-}
-
 pictures() {
     mkdir -p "$out"
     for analysis in generation_quality gain_over_temperature interventions drift; do
@@ -67,6 +60,6 @@ pictures() {
     tailwh report -o "$out/report.html"
 }
 
-for step in ${*:-arms rules scoring second rejudge pictures}; do
+for step in ${*:-arms second rules scoring pictures}; do
     $step
 done
