@@ -12,28 +12,38 @@
 -- Chart: y=tail y_label="tail: which tokens, nats" null=0
 -- Section: 17 Where the error is
 CREATE MACRO kl_by_part(runs := NULL, split := 1e-3, "by" := NULL, cluster := NULL) AS TABLE
-WITH decades AS (
-    SELECT *, -round(log10(split))::INTEGER AS d,
-        -- Where no token reaches the split, the top one moves to the head.
-        (coalesce(list_sum(model_mass_by_decade[:d]), 0) = 0)::INTEGER AS moved,
-        moved * top1_mass AS top_p, moved * exp(oracle_logprob_of_top1) AS top_q,
-        CASE WHEN moved = 1 THEN top1_mass * (ln(top1_mass) - oracle_logprob_of_top1) ELSE 0 END AS top_kl
+WITH sides AS (
+    SELECT run, oracle_run, doc, pos, top1_mass, oracle_logprob_of_top1,
+        _sum_over(model_mass_by_decade, split) AS head_p, _sum_under(model_mass_by_decade, split) AS tail_p,
+        _sum_over(oracle_mass_by_decade, split) AS head_q, _sum_under(oracle_mass_by_decade, split) AS tail_q,
+        _sum_over(kl_reverse_by_decade, split) AS head_kl, _sum_under(kl_reverse_by_decade, split) AS tail_kl
     FROM _pairs WHERE _selected(run, runs) AND _require(
         split BETWEEN 1e-9 AND 0.1 AND abs(log10(split) - round(log10(split))) < 1e-9,
         'split must be a power of ten from 1e-9 to 0.1.'
     )
 ),
-parts AS (
-    SELECT run, oracle_run, doc, pos, list_sum(model_mass_by_decade[d + 1:]) - top_p AS p,
-        list_sum(oracle_mass_by_decade[d + 1:]) - top_q AS q, _kl_term(p, q) AS tail_term,
-        _kl_term(list_sum(model_mass_by_decade[:d]) + top_p, list_sum(oracle_mass_by_decade[:d]) + top_q) AS head_term,
-        list_sum(kl_reverse_by_decade[:d]) + top_kl - head_term AS in_head,
-        list_sum(kl_reverse_by_decade[d + 1:]) - top_kl - tail_term AS in_tail
-    FROM decades
+-- Where no token reaches the split, the top one moves to the head.
+moved AS (
+    SELECT *, if(head_p = 0, top1_mass, 0) AS top_p, if(head_p = 0, exp(oracle_logprob_of_top1), 0) AS top_q,
+        if(head_p = 0, top1_mass * (ln(top1_mass) - oracle_logprob_of_top1), 0) AS top_kl
+    FROM sides
+),
+terms AS (
+    SELECT *, tail_p - top_p AS p, tail_q - top_q AS q, _kl_term(p, q) AS tail_term,
+        _kl_term(head_p + top_p, head_q + top_q) AS head_term
+    FROM moved
+),
+-- Summed first within the smallest stretch that no subset or cluster cuts, to keep the joins small.
+parts AS MATERIALIZED (
+    SELECT run, oracle_run, doc, min(pos) AS pos, count(in_head) AS n, count(*) AS stored, sum(p) AS p, sum(q) AS q,
+        sum(head_term + tail_term) FILTER (in_head IS NOT NULL) AS between_sides,
+        sum(in_head) AS in_head, sum(in_tail) AS in_tail
+    FROM (SELECT *, head_kl + top_kl - head_term AS in_head, tail_kl - top_kl - tail_term AS in_tail FROM terms)
+    GROUP BY run, oracle_run, doc, if(_class_named("by") IS NULL, pos >> 9, pos)
 ),
 clusters AS (
-    SELECT run, oracle_run, subset, in_blocks, warning, unit, count(in_head) AS n, count(*) AS stored,
-        sum(p) AS p, sum(q) AS q, sum(head_term + tail_term) FILTER (in_head IS NOT NULL) AS between_sides,
+    SELECT run, oracle_run, subset, in_blocks, warning, unit, sum(n)::BIGINT AS n, sum(stored) AS stored,
+        sum(p) AS p, sum(q) AS q, sum(between_sides) AS between_sides,
         sum(in_head) AS in_head, sum(in_tail) AS in_tail
     FROM _by_prompt('parts', runs, "by", cluster) GROUP BY ALL
 ),

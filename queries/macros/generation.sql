@@ -146,6 +146,19 @@ LEFT JOIN _bases b ON b.experiment = m.experiment;
 CREATE MACRO _require_split(split) AS
     _require(split::DOUBLE > 0 AND split::DOUBLE < 1, 'split must be above 0 and under 1.');
 
+-- The sums of a list by decade, on each side of a power of ten. Slicing each row's list is far slower.
+CREATE MACRO _decade_if(is_wanted, value) AS if(is_wanted, value::DOUBLE, 0);
+CREATE MACRO _sum_over(decades, split) AS
+    _decade_if(split < 2e-1, decades[1]) + _decade_if(split < 2e-2, decades[2]) + _decade_if(split < 2e-3, decades[3])
+    + _decade_if(split < 2e-4, decades[4]) + _decade_if(split < 2e-5, decades[5]) + _decade_if(split < 2e-6, decades[6])
+    + _decade_if(split < 2e-7, decades[7]) + _decade_if(split < 2e-8, decades[8]) + _decade_if(split < 2e-9, decades[9])
+    + _decade_if(split < 2e-10, decades[10]);
+CREATE MACRO _sum_under(decades, split) AS
+    _decade_if(split > 2e-1, decades[1]) + _decade_if(split > 2e-2, decades[2]) + _decade_if(split > 2e-3, decades[3])
+    + _decade_if(split > 2e-4, decades[4]) + _decade_if(split > 2e-5, decades[5]) + _decade_if(split > 2e-6, decades[6])
+    + _decade_if(split > 2e-7, decades[7]) + _decade_if(split > 2e-8, decades[8]) + _decade_if(split > 2e-9, decades[9])
+    + _decade_if(split > 2e-10, decades[10]);
+
 -- p ln(p / q), for the masses on one side of a split.
 CREATE MACRO _kl_term(p, q) AS CASE WHEN p <= 0 THEN 0 WHEN q <= 0 THEN 'inf'::DOUBLE ELSE p * ln(p / q) END;
 

@@ -17,6 +17,7 @@ from tailwh.output.terminal import WIDTH, inert
 _GAP = 2
 _NARROWEST_TEXT = 24
 _LONGEST_TITLE = 40
+_LONGEST_NAME = 48
 _RULE_UNDER_TITLES = Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
@@ -29,8 +30,9 @@ class _Column:
 
     @property
     def least_width(self) -> int:
-        """Text may wrap, and numbers may not."""
-        return self.width if self.numeric else min(self.width, _NARROWEST_TEXT)
+        """Prose may wrap. Numbers may not, nor names: `top_p=0.95` would read as `top_p=0.9`."""
+        names = self.width <= _LONGEST_NAME and not any(" " in cell for cell in self.cells)
+        return self.width if self.numeric or names else min(self.width, _NARROWEST_TEXT)
 
 
 def _column(name: str, values: list[object]) -> _Column:

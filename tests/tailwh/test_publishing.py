@@ -108,3 +108,11 @@ def test_help_and_the_list_of_analyses_are_plain(cli):
         < listed.index("compare_samplers")
         < listed.index("Generated text")
     )
+
+
+def test_a_name_is_not_broken_to_make_room_for_numbers(cli, wh, small):
+    wh.ingest(small, ["one two"])
+    name = "distilgpt2-demo-temperature=0.85"
+    numbers = ", ".join(f"1 AS column_{n}" for n in range(7))
+    printed = cli("sql", f"SELECT '{name}' AS name, {numbers}").out
+    assert printed.count(name) == 2  # once in each of two panels
