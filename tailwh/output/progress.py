@@ -1,8 +1,9 @@
-"""The progress bar of an ingest. In a log file it is a line now and then."""
+"""The progress bar of an ingest. Where none can be drawn, it is a line now and then."""
 
 import datetime
 import sys
 import time
+from importlib.util import find_spec
 from typing import Self
 
 from rich.console import Console
@@ -16,7 +17,8 @@ _LOG_SECONDS = 30
 class ProgressBar:
     def __init__(self, *, visible: bool) -> None:
         console = Console(file=sys.stderr)
-        live = visible and (console.is_terminal or console.is_jupyter)
+        can_draw = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+        live = visible and bool(can_draw)
         self._logs = visible and not live
         self._bar = Progress(
             SpinnerColumn(),

@@ -73,7 +73,9 @@ class Session:
     def connect(self, reach: Reach) -> duckdb.DuckDBPyConnection:
         spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
         connection = duckdb.connect(config={"temp_directory": spill})
-        connection.execute("SET enable_progress_bar = false")
+        # In Jupyter without ipywidgets the bar is off, and DuckDB refuses even to switch it off.
+        if connection.sql("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+            connection.execute("SET enable_progress_bar = false")
         if (filesystem := self.inventory.store.filesystem) is not None:
             connection.execute("SET autoload_known_extensions = false")
             connection.register_filesystem(filesystem)

@@ -1,0 +1,22 @@
+"""DuckDB behaves differently where it finds a Jupyter kernel."""
+
+import subprocess
+import sys
+
+IN_A_KERNEL = """
+import sys, types
+kernel = types.SimpleNamespace(config={"IPKernelApp": {}})
+sys.modules["IPython"] = types.ModuleType("IPython")
+sys.modules["IPython"].get_ipython = lambda: kernel
+sys.modules["ipywidgets"] = None
+
+import tailwh
+print(tailwh.connect(sys.argv[1]).sql("SELECT count(*) FROM tokens").item())
+"""
+
+
+def test_a_query_needs_no_widgets(undisturbed):
+    command = [sys.executable, "-c", IN_A_KERNEL, undisturbed._service.store.root]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert not done.returncode, done.stderr
+    assert int(done.stdout) == undisturbed.runs()["tokens"][0]
