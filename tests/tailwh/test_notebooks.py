@@ -19,4 +19,4 @@ def test_a_query_needs_no_widgets(undisturbed):
     command = [sys.executable, "-c", IN_A_KERNEL, undisturbed._service.store.root]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert not done.returncode, done.stderr
-    assert int(done.stdout) == undisturbed.runs()["tokens"][0]
+    assert int(done.stdout) == undisturbed.runs()["tokens"].sum()
