@@ -57,6 +57,7 @@ def old(folder, wh, monkeypatch):
     return lambda **options: wh.ingest("pupil", "asked.jsonl", prompt_field="q", **options)
 
 
+@pytest.mark.slow
 def test_a_format_1_run_gains_nothing_unasked(old, wh, cli, folder):
     assert old(max_tokens=20) == ["old-name"]
     assert keeps(wh, "old-name") == []
@@ -69,6 +70,7 @@ def test_a_format_1_run_gains_nothing_unasked(old, wh, cli, folder):
     assert json.loads((folder / "warehouse.json").read_text()) == {"format": 2}
 
 
+@pytest.mark.slow
 def test_a_format_1_run_is_replayed_from_its_text(old, wh):
     old()
     manifest = Inventory(wh._service.store).runs["old-name"]

@@ -25,6 +25,7 @@ def test_unpaired_runs_get_welchs_interval(wh, folder):
     assert set(wh.query("compare_runs", runs=["a", "c"])["metric"]) == {"bits_per_byte"}
 
 
+@pytest.mark.slow
 def test_a_curve_goes_by_size_or_label_and_not_by_name(wh, folder):
     runs = {"a": (900, "step10000", "q16"), "b": (80, "step512", "q4_k"), "c": (1000, "2k", "q8")}
     for loss, (run, (size, step, kind)) in enumerate(runs.items(), 1):
@@ -88,6 +89,7 @@ def test_the_percentiles_of_a_large_run_come_from_a_sample_and_say_so(wh, folder
     assert "even sample" in row["warning"]
 
 
+@pytest.mark.slow
 def test_contexts_matter_only_where_a_document_fills_one(wh, small):
     for texts, warns in ((["Short."] * 3, False), ([tiny.PROSE[:300]], True)):
         runs = [wh.ingest(small, texts, context=context)[0] for context in (32, 48)]
@@ -138,6 +140,7 @@ CHAT = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "B
         ({"messages": CHAT}, {"chat_template": "chat.jinja"}),
     ],
 )
+@pytest.mark.slow
 def test_json_lines_are_a_corpus_again(cli, wh, small, record, options):
     Path("chat.jinja").write_text(TEMPLATE)
     record = record | {"id": 2**60, "nested": {"empty": None, "é": [1.5]}}

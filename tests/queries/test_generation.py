@@ -226,6 +226,7 @@ def test_the_gain_is_read_off_a_curve_and_its_interval_is_paired(wh, folder):
     assert row["se"] == pytest.approx(own[:40].mean(1).std(ddof=1) / np.sqrt(40), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_samples_of_one_prompt_are_one_cluster_unless_a_field_is(wh, folder):
     prompts = np.random.default_rng(0).normal(5, size=30)
     meta = [{"third": n // 40} for n in range(120)]
@@ -254,6 +255,7 @@ def test_drift_finds_a_planted_slope(wh, folder):
 
 
 @pytest.mark.parametrize("effect", [0, 0.5])
+@pytest.mark.slow
 def test_what_follows_a_tail_token_is_not_confounded_by_hard_contexts(wh, folder, effect):
     rng = np.random.default_rng(1)
     hardness = rng.choice([0.05, 0.5], (200, 1)) * np.ones(60)

@@ -29,6 +29,7 @@ def spectral(tmp_path_factory, world):
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 2])
+@pytest.mark.slow
 def test_hill_numbers_of_any_order(spectral, world, temperature):
     logprob = log_softmax(world.truth / temperature, 1)
     expected = {f"{k:g}": logsumexp(k * logprob, 1) / (1 - k) for k in (0, 0.25, 1.5, 7)}
@@ -51,6 +52,7 @@ def test_the_rank_curve(spectral, world):
 
 
 @pytest.mark.parametrize("heat", [1, 0.3, 3])
+@pytest.mark.slow
 def test_the_best_temperature_is_the_maximum_of_the_likelihood(spectral, world, heat):
     def loss(temperature):
         return -log_softmax(world.heated(heat) / temperature, 1)[range(1800), world.gold].mean()

@@ -27,6 +27,7 @@ def one(warehouse, name, run, **which):
     return warehouse.query(name, runs=run).filter(True, **which).row(0, named=True)
 
 
+@pytest.mark.slow
 def test_the_planted_mixing_is_recovered(planted):
     row = one(planted, "uniform_mixing", "mixed")
     assert row["ci_low"] < 0.2 < row["ci_high"] < 0.22

@@ -216,6 +216,7 @@ MACRO = 'CREATE MACRO m(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE '
 
 
 @pytest.mark.parametrize("text", [OWN.format(""), MACRO + OWN.format(', runs, "by", cluster')])
+@pytest.mark.slow
 def test_a_users_file_is_sliced_too(text, labelled, tmp_path):
     (tmp_path / "own.sql").write_text(text)
     frame = rows_of(labelled, "tokens", "b").filter(c("pos") < 30)
@@ -229,6 +230,7 @@ def test_a_users_file_is_sliced_too(text, labelled, tmp_path):
 
 
 @pytest.mark.catalog
+@pytest.mark.slow
 def test_unselected_runs_are_never_opened(wh, folder):
     for name in ("kept", "gone"):
         write_run(folder, name, [2], {"gold_logprob": -1.0, "token": " a"}, meta=[{"who": 1}])

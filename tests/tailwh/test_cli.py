@@ -92,6 +92,7 @@ def test_the_three_uses_on_a_real_model(folder):
         (["runs", "--warehouse", "gs://a"], "s3://"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_get_a_short_error(arguments, phrase, cli, filled):
     cli(*arguments).refused(phrase)
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 IN_A_KERNEL = """
 import sys, types
 kernel = types.SimpleNamespace(config={"IPKernelApp": {}})
@@ -15,6 +17,7 @@ print(tailwh.connect(sys.argv[1]).sql("SELECT count(*) FROM tokens").item())
 """
 
 
+@pytest.mark.slow
 def test_a_query_needs_no_widgets(undisturbed):
     command = [sys.executable, "-c", IN_A_KERNEL, undisturbed._service.store.root]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

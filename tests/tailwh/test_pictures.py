@@ -140,6 +140,7 @@ def test_the_viewer(cli, wh, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["summary", "tail_calibration", "compare_models", "temperature"])
+@pytest.mark.slow
 def test_a_single_token_can_be_drawn(name, cli, wh, small, other):
     wh.ingest([small, other], ["a"])
     assert not cli("query", name, "--plot", "out.svg").status
@@ -182,6 +183,7 @@ def test_a_users_chart_draws_its_expression_and_finds_its_interval(own, wh):
         ('y="mean + nothing"', "nothing"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_chart_line_spoils_only_the_picture(line, cause, own, wh, folder):
     (folder / "queries/bad.sql").write_text(f"-- Chart: {line}\nFROM mine()")
     frame, service = wh.query("bad"), wh._service

@@ -134,6 +134,7 @@ def test_null_text_is_an_empty_document_with_a_notice(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.txt"])
+@pytest.mark.slow
 def test_a_ten_megabyte_document(name, tmp_path):
     text = "é word " * 1_250_000
     record = json.dumps({"text": text})
@@ -260,6 +261,7 @@ def test_the_pile_reads_only_its_test_file(tmp_path, monkeypatch):
     assert read("pile-test") == [record]
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_is_an_error_and_never_another_corpus(folder, small):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

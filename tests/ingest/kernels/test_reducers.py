@@ -24,6 +24,7 @@ def test_every_token_column_matches_float64(reducer, shape, rows, width):
 @each_reducer
 @each_size
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_every_pair_column_matches_float64(reducer, shape, rows, width):
     check_pairs(reducer, shape, rows, width)
 

@@ -60,6 +60,7 @@ def assert_matches(wh, model, tokenizer, texts, start, context=64, stride=64, pi
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.slow
 def test_architectures_take_the_fast_path_and_match(kind, wh, tmp_path, capsys):
     model = tiny.make_model(kind, **ARCHITECTURES[kind])
     model.set_attn_implementation("eager")

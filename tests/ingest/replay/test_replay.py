@@ -152,6 +152,7 @@ def test_a_derived_view_resumes_and_is_replaced(wh, small, corpus, folder, cli, 
         ("v", lambda _, gold: {"doc": gold}, "cannot be named"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_derivation_loses_nothing(view, function, cause, wh, small):
     (name,) = wh.ingest(small, TEXTS[:3], keep="states")
     wh.derive("v", name, entropy)

@@ -108,6 +108,7 @@ def test_a_tokenizer_that_changes_the_text_says_so():
 
 
 @pytest.mark.parametrize("make", [tiny.byte_tokenizer, tiny.sentencepiece_tokenizer])
+@pytest.mark.slow
 def test_a_text_with_no_space_takes_linear_memory(make):
     text, original = "xé" * 30_000, pa.default_memory_pool()
     pool = pa.proxy_memory_pool(original)

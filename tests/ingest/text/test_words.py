@@ -63,6 +63,7 @@ def by_hand(model, tokenizer, text, prompt="", context=64, stride=64):
 @pytest.mark.parametrize(
     ("context", "stride", "prompt"), [(64, 60, ""), (8, 3, "Read this:"), (5, 4, "")]
 )
+@pytest.mark.slow
 def test_a_word_table_agrees_with_the_models_forward_pass(kind, context, stride, prompt, wh):
     model, tokenizer = tiny.make_model(), TOKENIZERS[kind]()
     rows = [row | {"lead": prompt} for row in ROWS] if prompt else ROWS
