@@ -21,7 +21,7 @@ counts AS (
         _mass_slice(gold_mass) AS gold_slice, _mass_slice(sample_mass) AS model_slice, count(*) AS n
     FROM (
         -- Irrational steps spread evenly over [0, 1), and alike in every version of DuckDB.
-        SELECT *, (0.5 + doc * 0.7548776662466927e0 + pos * 0.6180339887498949e0) % 1 AS part,
+        SELECT *, _fraction(0.5 + doc * 0.7548776662466927e0 + pos * 0.6180339887498949e0) AS part,
             gold_mass_above + part * gold_prob AS gold_mass,
             sample_mass_above + part * sample_prob AS sample_mass
         FROM _exact_or_sampled('spectral', runs, NULL, 100000, "by", cluster)

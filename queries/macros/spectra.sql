@@ -4,6 +4,9 @@
 CREATE MACRO _wants_spectra(exact, positions) AS
     coalesce(exact::BOOLEAN, positions::DOUBLE IS DISTINCT FROM 100000);
 
+CREATE MACRO _may_be_kept(doc, pos, output_rows, positions) AS
+    _priority(doc, pos) <= if(output_rows < 1e6, 1, coalesce((1.2 * positions + 100) / output_rows, 1));
+
 -- At most `positions` rows of each run that has at most `most`: those with the lowest priorities.
 CREATE MACRO _thinned(chosen, positions, most) AS TABLE
 WITH _candidates AS NOT MATERIALIZED (
@@ -11,6 +14,7 @@ WITH _candidates AS NOT MATERIALIZED (
     WHERE _selected(run, chosen) AND output_rows <= most
         AND (positions IS NULL OR _require_count(positions, 'positions', 1e15::BIGINT))
         AND tier >= coalesce(floor(log(8, output_rows / (1.2 * positions + 100))), 0).least(4)
+        AND _may_be_kept(doc, pos, output_rows, positions)
 ),
 _limits AS (
     SELECT run, _priority(doc, pos) AS last_priority FROM _candidates WHERE output_rows > positions
@@ -26,7 +30,7 @@ FROM _thinned(chosen, positions, if(asked, 1e18, most)) s JOIN (
     FROM sliced('tokens', chosen, field, cluster_field, tests_model)
     WHERE has_spectra AND (asked OR output_rows <= most) AND gold_logprob IS NOT NULL
         -- Only for speed. Of a run with few spectra so far, it leaves fewer than `positions`.
-        AND (output_rows < 1e6 OR _priority(doc, pos) <= coalesce((1.2 * positions + 100) / output_rows, 1))
+        AND _may_be_kept(doc, pos, output_rows, positions)
 ) t USING (run, doc, pos)
 WHERE asked OR spectra_rows >= output_rows;
 

@@ -17,7 +17,7 @@
 CREATE MACRO compare_samplers(
     runs := NULL, temperature := 1, cut := 0.1, positions := 100000, "by" := NULL, cluster := NULL
 ) AS TABLE
-WITH spectral AS NOT MATERIALIZED (
+WITH spectral AS MATERIALIZED (
     SELECT *, _join_key(run, subset) AS part FROM _spectral(runs, true, positions, 0, "by", cluster, true)
     WHERE _require(cut::DOUBLE > 0 AND cut::DOUBLE < 1, 'cut must be above 0 and under 1.')
 ),

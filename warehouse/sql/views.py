@@ -19,7 +19,8 @@ __all__ = ["FEWEST_DOCUMENTS", "identifier", "literal"]
 _MACROS = {
     "_document_cluster(doc)": "doc & 16383",
     "_block_cluster(doc, pos)": "(doc << 24) + (pos >> 9)",
-    "_priority(doc, pos)": f"(doc * {DOC_STEP}e0 + pos * {POS_STEP}e0) % 1",
+    "_fraction(x)": "x - floor(x)",  # the same as x % 1, and many times as fast
+    "_priority(doc, pos)": f"_fraction(doc * {DOC_STEP}e0 + pos * {POS_STEP}e0)",
     "_head_tokens()": str(HEAD_TOKENS),
     "_bin_width()": f"{1 / BINS_PER_NAT}e0",
     "_few_documents(documents)": f"documents < {FEWEST_DOCUMENTS}",
