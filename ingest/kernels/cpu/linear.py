@@ -1,7 +1,7 @@
-"""A body's linear layers on oneDNN, where that beats torch's MKL: on AMD's AVX-512 cores.
+"""A body's linear layers, where torch's usual way is slow on a CPU.
 
-On Intel's, MKL is up to twice as fast as oneDNN on these weights. The choice goes by vendor and not
-by a timing, so that a resumed run keeps its bits.
+In float32, oneDNN beats torch's MKL on AMD's AVX-512 cores. On Intel's, MKL is up to twice as fast.
+The choice goes by vendor and not by a timing, so that a resumed run keeps its bits.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from tailwh.ingest.allocator import page_out
@@ -25,6 +26,13 @@ def _prefers_onednn() -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def _gains(module: Any) -> bool:
+    dtype = module.weight.dtype
+    if dtype == torch.float32:
+        return _prefers_onednn()
+    return type(module) is Conv1D and dtype in (torch.bfloat16, torch.float16)
+
+
 def applies(module: Any) -> bool:
     """Subclasses and patched layers are left alone, since they may compute something else."""
     return (
@@ -32,9 +40,8 @@ def applies(module: Any) -> bool:
         and "forward" not in vars(module)
         and type(module.weight) is torch.nn.Parameter
         and module.weight.is_cpu
-        and module.weight.dtype == torch.float32
         and module.weight.numel() >= _LEAST_WEIGHTS
-        and _prefers_onednn()
+        and _gains(module)
     )
 
 
@@ -52,7 +59,11 @@ def faster(module: Any) -> Callable[[Tensor], Tensor]:
 
     @cache
     def packed() -> Callable[[Tensor], Tensor]:
-        linear = onednn_linear(module.weight.detach().T, module.bias)
+        weight = module.weight.detach().T
+        if weight.dtype == torch.float32:
+            linear = onednn_linear(weight, module.bias)
+        else:  # without instructions for half precision, Conv1D's layout is 15 times as slow
+            linear = partial(functional.linear, weight=weight.contiguous(), bias=module.bias)
         page_out(module.weight.data_ptr(), module.weight.nbytes)
         return linear
 

@@ -67,6 +67,16 @@ def test_linear_layers_match_float64(make, shape):
     torch.testing.assert_close(got, layer.double()(x.double()).float(), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_conv1d_in_half_precision_is_rounded_once(dtype):
+    torch.manual_seed(0)
+    layer, x = Conv1D(96, 128).requires_grad_(False).to(dtype), torch.randn(2, 9, 128).to(dtype)
+    layer.bias.normal_()
+    assert cpu_linear.applies(layer)
+    got = cpu_linear.faster(layer)(x)
+    torch.testing.assert_close(got, layer.double()(x.double()).to(dtype))
+
+
 def test_a_patched_linear_layer_keeps_its_forward(monkeypatch):
     monkeypatch.setattr(cpu_linear, "_prefers_onednn", lambda: True)
     layer = torch.nn.Linear(128, 128)
