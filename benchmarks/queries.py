@@ -2,10 +2,10 @@
 
 python benchmarks/queries.py FOLDER {scale,parts,many}
 
-`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. Of
-their spectra it writes only the tiers that a thinned query reads, which saves 25 GB. `parts` times
-a run of 10,000 parts before and after compaction, and `many` two commands on 200 runs.
-FOLDER keeps the warehouses.
+`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. It
+leaves out word_surprisal, which would return them all. Of the spectra it writes only the tiers that
+a thinned query reads, which saves 25 GB. `parts` times a run of 10,000 parts before and after
+compaction, and `many` two commands on 200 runs. FOLDER keeps the warehouses.
 """
 
 import argparse
@@ -123,7 +123,8 @@ def seconds(service, sql, repeats=1, runs=None):
 def scale(folder, names):
     service = Service(folder / "100m", lambda _: None)
     build(service, 50_000_000, 1_000_000)
-    cases = {"bare sum": BARE} | {name: f"FROM {name}()" for name in names or analyses.built_in()}
+    names = names or [name for name in analyses.built_in() if name != "word_surprisal"]
+    cases = {"bare sum": BARE} | {name: f"FROM {name}()" for name in names}
     for name, sql in cases.items():
         repeats = 3 if name in ("bare sum", "binned_gold_vs_expected") else 1
         print(f"{name:26}{seconds(service, sql, repeats):7.2f} s", flush=True)

@@ -14,10 +14,12 @@ import torch
 import transformers
 
 import tailwh
+from tailwh.ingest.allocator import tune_memory
 from tailwh.ingest.model.files import find_model
 from tailwh.ingest.sampling.rules import RULES
 
 DOCUMENTS, LENGTH = 8, 128
+CHUNK = 8  # rows of the reference at a time, to stay in the cache
 SURVIVAL = """
     WITH here AS (
         SELECT *, _swept_settings() AS settings
@@ -51,8 +53,10 @@ def errors(wh, logits, gold, temperature):
     entropy = wh.sql(f"SELECT avg(entropy) FROM spectra_at({temperature})").item()
     cuts, right = [], []
     for rule, threshold, cut, gold_cut in wh.sql(SURVIVAL.format(temperature)).rows():
-        kept = RULES[rule](logits / temperature, threshold)
-        cuts.append((abs(cut - 1 + (prob * kept).sum().item() / len(gold)), rule))
+        parts = logits.split(CHUNK)
+        kept = torch.cat([RULES[rule](part / temperature, threshold) for part in parts])
+        mass = sum((p * k).sum() for p, k in zip(prob.split(CHUNK), kept.split(CHUNK), strict=True))
+        cuts.append((abs(cut - 1 + mass.item() / len(gold)), rule))
         right.append(((kept[rows, gold] != torch.tensor(gold_cut)).double().mean().item(), rule))
     entropy -= torch.special.entr(prob).sum(1).mean().item()
     (cut, cut_rule), (share, share_rule) = max(cuts), min(right)
@@ -90,6 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("corpus", type=Path)
     parser.add_argument("models", nargs="+")
     options = parser.parse_args()
+    tune_memory()
     lines = options.corpus.read_text().splitlines()[:DOCUMENTS]
     for name in options.models:
         measure(name, [json.loads(line)["text"] for line in lines])
