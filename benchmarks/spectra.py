@@ -39,7 +39,7 @@ def load(name):
         return auto.from_pretrained(source, dtype=torch.float32), tokenizer
     torch.manual_seed(0)
     config = transformers.GPT2Config(
-        128_256, n_embd=128, n_layer=2, n_head=2, initializer_range=0.25
+        vocab_size=128_256, n_embd=128, n_layer=2, n_head=2, initializer_range=0.25
     )
     return auto.from_config(config).eval(), tokenizer
 
