@@ -3,10 +3,15 @@ CREATE MACRO _repeats(pieces, n) AS greatest(len(pieces) - n + 1, 0) - list_uniq
     list_zip(pieces, pieces[2:], pieces[least(n, 3):], pieces[n:], true), lambda gram: hash(gram)
 ));
 
+-- As Python's str.split. A match for each word would take several times as long.
+CREATE MACRO _split_at_spaces(text) AS list_filter(
+    string_split(regexp_replace(text, '[\t-\r\x1C-\x1F\x85]|[^ \PZ]', ' ', 'g'), ' '), lambda w: w <> ''
+);
+
 CREATE MACRO _repetition(chosen, field, cluster_field, only_generated) AS TABLE
 WITH texts AS (
     SELECT run, doc, NULL::INTEGER AS pos, tokens AS size,
-        list_transform(regexp_extract_all(text, '[^\s\pZ\x0B\x1C-\x1F\x85]+'), lambda w: hash(w)) AS pieces
+        list_transform(_split_at_spaces(text), lambda w: hash(w)) AS pieces
     FROM _documents WHERE _selected(run, chosen) AND generated >= only_generated AND tokens > 0
 ),
 counted AS (

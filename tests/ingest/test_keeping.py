@@ -27,6 +27,7 @@ def rows(wh, view, name):
     return wh.sql(f"SELECT count(*) FROM {view} WHERE run = '{name}'").item()
 
 
+@pytest.mark.slow
 def test_a_run_gains_what_is_asked_and_changes_no_row(wh, small, corpus, folder):
     (name,) = wh.ingest(small, corpus, keep="none", max_tokens=50)
     wh.ingest(small, corpus, max_tokens=80)

@@ -158,6 +158,7 @@ def test_students_t(given):
 
 
 @pytest.mark.parametrize("field", ["meta.set", "a.b", "meta.a.b", "it's/~"])
+@pytest.mark.slow
 def test_splitting_by_a_field(field, wh, folder):
     meta = [{"meta": {"set": v}, "a": {"b": v}, "it's/~": v} for v in ["x"] * 20 + [7]] + [{}]
     write_run(

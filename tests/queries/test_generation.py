@@ -141,6 +141,7 @@ def test_kl_by_part_gives_them_opposite_verdicts(faults):
 
 
 @pytest.mark.parametrize("split", [0.1, 1e-3])
+@pytest.mark.slow
 def test_kl_by_part_equals_float64(wh, folder, split):
     world = World(documents=20, length=20)
     logits = world.truth * np.linspace(0.1, 1.2, 400)[:, None] + world.noise(world.truth.shape) / 2
@@ -205,6 +206,7 @@ def planted(path, run, judged, *, tokens=None, entropy=2.0, **manifest):
     write_samples(path, run, lengths, tokens, [-own, own], -judged.ravel(), **manifest)
 
 
+@pytest.mark.slow
 def test_the_gain_is_read_off_a_curve_and_its_interval_is_paired(wh, folder):
     rng = np.random.default_rng(0)
     prompts, own = rng.normal(size=(50, 1)) * np.ones(4), rng.normal(size=(50, 4)) / 10

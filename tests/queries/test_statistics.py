@@ -87,6 +87,7 @@ def test_nothing_is_found_in_the_exact_model(planted):
 
 
 @pytest.mark.parametrize("run", ["exact", "mixed", "T0.8", "disordered"])
+@pytest.mark.slow
 def test_the_true_diversity_is_under_its_bound(run, planted):
     truth = planted.query("true_diversity", runs="exact")["model_diversity"]
     bounds = planted.query("true_diversity", runs=run)

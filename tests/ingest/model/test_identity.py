@@ -143,6 +143,7 @@ EDITS = [
 
 
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow
 def test_an_edit_and_its_strength_are_part_of_the_identity(edit):
     found = []
     for strength in (1, 2, 1):

@@ -170,6 +170,7 @@ def test_changed_weights_are_another_run(wh, tmp_path):
     assert wh.ingest(tiny.save(tmp_path / "m", tiny.make_model(seed=2)), TEXTS) != first
 
 
+@pytest.mark.slow
 def test_revisions_are_separate_runs(cli, tmp_path):
     """In a local Hub cache, read offline."""
     repository = tmp_path / "hub/models--org--tiny"
@@ -204,6 +205,7 @@ def test_revisions_are_separate_runs(cli, tmp_path):
         ("LlamaModel", LLAMA, "lacks weights"),
     ],
 )
+@pytest.mark.slow
 def test_models_that_are_not_causal_are_refused(kind, settings, cause, cli, tmp_path):
     architecture = getattr(transformers, kind)
     folder = tiny.save(

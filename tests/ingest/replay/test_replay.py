@@ -177,6 +177,7 @@ def test_a_damaged_head_is_found_and_repaired(wh, cli, small, corpus, folder, mo
     assert_entropy(wh, "mine")
 
 
+@pytest.mark.slow
 def test_a_model_without_a_separable_head_is_run_again(wh, small, other, monkeypatch, capsys):
     monkeypatch.setattr(transformers.GPT2LMHeadModel, "get_output_embeddings", lambda _: None)
     with pytest.raises(TailwhError, match="--keep states"):

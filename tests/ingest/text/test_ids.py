@@ -75,6 +75,7 @@ def test_a_model_passes_the_test_on_its_own_samples(wh):
         (7, "Item 1 .* not a list of token ids"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_id_names_its_record(ids, message, wh, small):
     with pytest.raises(TailwhError, match=message):
         wh.ingest(small, [{"ids": [1, 2]}, {"ids": ids}], ids_field="ids")

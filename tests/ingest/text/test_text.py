@@ -26,6 +26,7 @@ TOKENIZERS = {
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
+@pytest.mark.slow
 def test_spans_tile_the_text_and_words_are_its_words(kind, wh):
     wh.ingest(tiny.make_model(), TEXTS, tokenizer=TOKENIZERS[kind]())
     assert contents(wh, "documents")["text"].to_list() == TEXTS

@@ -50,6 +50,7 @@ def sequence(tokenizer, text, notify=print, **options):
         ("$A", {"bos_every_window": True}, [1]),
     ],
 )
+@pytest.mark.slow
 def test_the_prefix_begins_every_window(template, options, prefix, wh):
     model, tokenizer = tiny.make_model(), with_template(template)
     wh.ingest(model, [TEXT], tokenizer=tokenizer, context=8, **options)
