@@ -96,6 +96,7 @@ def query(
         from tailwh.report import plots
 
         plots.require_drawable(analysis, plot)
+        destination.outlasts_reader = True
     elif size or title:
         raise TailwhError("--size and --title are for a picture. Add --plot FILE.")
     elif labels and destination.format not in ROUNDED:

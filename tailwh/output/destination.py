@@ -50,6 +50,7 @@ class Destination:
     exact: bool = False
     reading_columns: str | None = None  # those of a rounded table, as a header lists them
     labels: Mapping[str, str] = field(default_factory=dict)  # for the runs in a rounded table
+    outlasts_reader: bool = False  # a closed pipe, as after `head`, does not end the command
 
     def __post_init__(self) -> None:
         self.format = _format(self.format, self.path)
@@ -78,8 +79,12 @@ class Destination:
         rows = chain(next(rest, []), chain.from_iterable(rest))
         if self.path is None:
             statement.has_written = True
-            self.write_text(table.columns, rows, sys.stdout, json_columns)
-            sys.stdout.flush()
+            try:
+                self.write_text(table.columns, rows, sys.stdout, json_columns)
+                sys.stdout.flush()
+            except BrokenPipeError:
+                if not self.outlasts_reader:
+                    raise
         else:
             statement.has_written = export.is_device(self.path)
             with (

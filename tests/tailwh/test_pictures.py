@@ -3,6 +3,8 @@
 import html
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -205,3 +207,13 @@ def test_users_analyses_take_their_places_in_the_report(own, cli, folder):
     assert order[-4:] == ["hypotheses", "bad", "unbound", "unlisted"]
     assert 'alt="Chart of mine"' in page
     assert "A Chart line of bad is wrong" in page
+
+
+@pytest.mark.slow
+def test_a_picture_is_drawn_though_nobody_reads_the_table(undisturbed, tmp_path):
+    command = [sys.executable, "-m", "tailwh", "query", "summary", "--plot", tmp_path / "a.png"]
+    command += ["--warehouse", undisturbed._service.store.root]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert b"Error" not in process.stderr.read()
+    assert imread(tmp_path / "a.png").std() > 0
