@@ -107,12 +107,9 @@ class FileReader:
         """All, or those in a span of bytes or row groups that has `before` lines or rows ahead."""
         field = self.options.scored_fields()[0]
         with self._open_both() as (raw, data):
-            checked = None
             for where, record in self._records(data, span, before):
+                self.file.require_unchanged()
                 self.position = self.file.size if raw.closed else raw.tell()
-                if self.position != checked:  # else the record was read before the last check
-                    self.file.require_unchanged()
-                    checked = self.position
                 if self.short_name:
                     record = {field: record, "file": self.short_name}
                 yield where, record

@@ -180,8 +180,16 @@ def test_a_document_past_the_limit_is_refused(name, content, tmp_path, monkeypat
         read(save(tmp_path / name, content))
 
 
+def test_a_file_that_changes_while_it_is_read(tmp_path):
+    stream = iter(open_corpus(save(tmp_path / "a.jsonl", JSONL), ReadOptions(), print))
+    next(stream)
+    save(tmp_path / "a.jsonl", JSONL * 2)
+    with pytest.raises(TailwhError, match="changed while"):
+        next(stream)
+
+
 @pytest.mark.parametrize("count", [3, 20_000])
-def test_a_file_that_changes_while_it_is_read(count, tmp_path):
+def test_no_record_of_a_changed_file_is_given(count, tmp_path):
     path = save(tmp_path / "a.jsonl", '{"text": "old"}\n' * count)
     stream = iter(open_corpus(path, ReadOptions(), print))
     seen = {next(stream).text}
