@@ -3,7 +3,7 @@ CREATE MACRO _repeats(pieces, n) AS greatest(len(pieces) - n + 1, 0) - list_uniq
     list_zip(pieces, pieces[2:], pieces[least(n, 3):], pieces[n:], true), lambda gram: hash(gram)
 ));
 
--- As Python's str.split. A match for each word would take several times as long.
+-- As Python's str.split. A match for each word is slower.
 CREATE MACRO _split_at_spaces(text) AS list_filter(
     string_split(regexp_replace(text, '[\t-\r\x1C-\x1F\x85]|[^ \PZ]', ' ', 'g'), ' '), lambda w: w <> ''
 );

@@ -4,8 +4,10 @@
 CREATE MACRO _wants_spectra(exact, positions) AS
     coalesce(exact::BOOLEAN, positions::DOUBLE IS DISTINCT FROM 100000);
 
+-- Priorities are only nearly even, so a filter on them lets some more rows through.
+CREATE MACRO _with_margin(positions) AS 1.2 * positions + 100;
 CREATE MACRO _may_be_kept(doc, pos, output_rows, positions) AS
-    _priority(doc, pos) <= if(output_rows < 1e6, 1, coalesce((1.2 * positions + 100) / output_rows, 1));
+    _priority(doc, pos) <= if(output_rows < 1e6, 1, coalesce(_with_margin(positions) / output_rows, 1));
 
 -- At most `positions` rows of each run that has at most `most`: those with the lowest priorities.
 CREATE MACRO _thinned(chosen, positions, most) AS TABLE
@@ -13,7 +15,7 @@ WITH _candidates AS NOT MATERIALIZED (
     FROM _spectra
     WHERE _selected(run, chosen) AND output_rows <= most
         AND (positions IS NULL OR _require_count(positions, 'positions', 1e15::BIGINT))
-        AND tier >= coalesce(floor(log(8, output_rows / (1.2 * positions + 100))), 0).least(4)
+        AND tier >= coalesce(floor(log(8, output_rows / _with_margin(positions))), 0).least(4)
         AND _may_be_kept(doc, pos, output_rows, positions)
 ),
 _limits AS (
