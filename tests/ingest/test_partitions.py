@@ -1,29 +1,21 @@
 """A corpus in partitions gives the rows of an unsplit one, however the work is shared out."""
 
-import gzip
-import io
 import json
 import os
 import random
 import shutil
 import sys
-from collections import Counter
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import tiny
+from partitioned import BYTES, SENTENCES, jsonl, write_corpus
 from polars.testing import assert_frame_equal
 from support import assert_same_rows, contents
 
 import tailwh
 from tailwh import TailwhError
 from tailwh.ingest import crew, filling, shift
-from tailwh.ingest.corpus import records, tallies
-from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.corpus.sources import open_corpus
-from tailwh.ingest.lots import Lot, deal
+from tailwh.ingest.corpus import records
 from tailwh.ingest.score.scorer import Scorer
 from tailwh.ingest.text import windows
 from tailwh.ingest.text.sequences import Sequencer
@@ -33,9 +25,6 @@ from tailwh.warehouse.storage.outputs import Inventory
 from tailwh.warehouse.storage.ranges import PARTITION_ROWS
 
 slow = pytest.mark.slow
-
-BYTES = 3000
-SENTENCES = tiny.sentences(90)
 # The first partition has no row, nor has one in the middle. One document spans several units.
 EMPTY = [""] * 220
 TEXTS = [
@@ -48,10 +37,6 @@ TEXTS = [
     "",
 ]
 EXACT = ["run", "doc", "pos", "context", "token_id", "token", "word_pos", "byte_start"]
-
-
-def jsonl(texts, first=0):
-    return "".join(json.dumps({"text": t, "n": n}) + "\n" for n, t in enumerate(texts, first))
 
 
 def runs(wh):
@@ -122,68 +107,6 @@ def tokenised(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("hands", [1, 2, 3, 7, 64])
-@pytest.mark.parametrize("weights", [[5, 5], [9, 1, 30, 2], [8] * 120 + [1]])
-def test_dealing_is_even_and_gives_each_unit_to_one_hand(weights, hands):
-    dealt = deal([Lot(index, weight) for index, weight in enumerate(weights)], hands)
-    for hand in dealt:
-        assert sum(lot.weight for lot in hand) == pytest.approx(sum(weights) / hands, rel=0.13)
-        assert sum((lot.low, lot.high) != (0, 1) for lot in hand) <= 2
-    lots = [lot for hand in dealt for again in deal(hand, 3) for lot in again]
-    owners = Counter((lot.partition, unit) for lot in lots for unit in range(50) if lot.has(unit))
-    assert list(owners.values()) == [1] * 50 * len(weights)
-
-
-def test_many_partitions_are_dealt_whole():
-    dealt = deal([Lot(index, 100 + index % 7) for index in range(43)], 4)
-    assert {(lot.low, lot.high) for hand in dealt for lot in hand} == {(0, 1)}
-
-
-def write_corpus(kind, folder):
-    texts, path = [*SENTENCES[:45], "", "é  ", *SENTENCES[45:]], folder / f"c.{kind}"
-    if kind == "parquet":
-        pq.write_table(pa.table({"text": texts}), path, row_group_size=7)
-    elif kind == "txt":
-        path.write_text("\ufeff" + "\r\n \n\u00a0\n".join(texts) + "\rlast", newline="")
-    elif kind == "json":
-        path.write_text("\n".join(json.dumps({"text": t, "m": [{}]}, indent=1) for t in texts))
-    elif kind == "jsonl":
-        path.write_text(jsonl(texts).replace('5}\n{"', '5} {"').replace("7}\n", "7}\r\n\n  "))
-    else:
-        path.mkdir()
-        for n in range(0, len(texts), 10):
-            (path / f"{n:03}.jsonl.gz").write_bytes(
-                gzip.compress(jsonl(texts[n : n + 10]).encode())
-            )
-    return str(path), {"lines": True} if kind == "txt" else {}
-
-
-@pytest.mark.parametrize("is_json", [True, False])
-def test_counting_bytes_agrees_with_counting_text(is_json, monkeypatch):
-    monkeypatch.setattr(tallies, "_CHUNK_BYTES", 12)
-    odd = ["\n", "\r", "\r\n", " \n", "\u2003\n", "é\n", "\ufeff\n", '{}{"a":1}\n', "{\n", "\x1c\n"]
-    rng, chances = np.random.default_rng(0), [0.8] + [0.02] * len(odd)
-    for _ in range(300):
-        data = "".join(rng.choice(['{"a":1}\n', *odd], 8, p=chances)).encode()
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
-        ours = tallies.of_utf8(io.BytesIO(data), "", at_start=True, is_json=is_json)
-        assert ours == tallies.of_text(text, "", is_json=is_json), data
-
-
-@pytest.mark.parametrize("kind", ["jsonl", "json", "txt", "parquet", "files"])
-def test_partitions_hold_the_corpus_and_know_their_first_document(kind, tmp_path):
-    path, options = write_corpus(kind, tmp_path)
-    corpus = open_corpus(path, ReadOptions(**options), print)
-    whole, indices = list(corpus), range(len(corpus.partitions))
-    assert len(indices) > 3
-    for index in reversed(indices):  # so that counting, not reading, finds each
-        first, part = corpus.partitions[index].first_doc, list(corpus.part(index))
-        assert part == whole[first:]
-        whole = whole[:first]
-    assert whole == []
-
-
-@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("kind", ["txt", "parquet", "files"])
 def test_shards_of_any_format(kind, wh, small, tmp_path):
@@ -215,7 +138,6 @@ def test_rows_and_documents_are_those_of_an_unsplit_run(split, unsplit):
         assert_frame_equal(ours, theirs, abs_tol=1e-3)
 
 
-@pytest.mark.slow
 @slow
 def test_a_shard_tokenises_only_its_own_partitions(wh, small, other, path, split, tokenised):
     wh.ingest(small, path, oracle=other, shard=(0, 3))
@@ -227,7 +149,6 @@ def test_a_shard_tokenises_only_its_own_partitions(wh, small, other, path, split
     assert_same_rows(wh, split)
 
 
-@pytest.mark.slow
 @slow
 def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(records, "PARTITION_BYTES", os.path.getsize(path) * 2 // 5)
@@ -241,7 +162,6 @@ def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkey
     assert_like_unsplit(wh, unsplit)
 
 
-@pytest.mark.slow
 @slow
 def test_a_limit_counts_rows_and_can_be_raised(wh, small, path, split, unsplit):
     edge = sum(commit.rows for commit in commits(split)[:5])  # the last row of a partition
@@ -280,7 +200,6 @@ def test_a_large_corpus_without_tokens_is_refused(wh, small, tmp_path):
         wh.ingest(small, path)
 
 
-@pytest.mark.slow
 @slow
 def test_ctrl_c_keeps_every_scored_block(wh, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
@@ -319,7 +238,6 @@ def test_whatever_a_kill_loses_is_made_again_bit_for_bit(wh, folder, small, path
     assert {output.ledger.rows for output in Inventory(wh._service.store).outputs} == {5000}
 
 
-@pytest.mark.slow
 @slow
 def test_upkeep(wh, cli, folder, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 9)
@@ -348,7 +266,6 @@ def test_numbers_of_more_than_fifteen_digits(wh, small, path, unsplit, monkeypat
     assert_like_unsplit(wh, unsplit)
 
 
-@pytest.mark.slow
 @slow
 def test_an_unsplit_run_keeps_its_numbering_and_passes_it_on(
     wh, folder, small, other, path, unsplit
@@ -370,7 +287,6 @@ def test_runs_numbered_apart_are_not_paired(wh, folder, small, other, path):
         wh.ingest(small, path, oracle=other)
 
 
-@pytest.mark.slow
 @slow
 def test_states_fill_in_and_replay(wh, small, other, path, split):
     def entropy(logprobs, gold):
@@ -392,7 +308,6 @@ def test_states_fill_in_and_replay(wh, small, other, path, split):
     assert worst.item() < 1e-3
 
 
-@pytest.mark.slow
 @slow
 def test_workers_fill_their_own_partitions_and_outlive_a_death(
     wh, folder, small, other, path, split, tokenised, monkeypatch, capfd
@@ -416,7 +331,6 @@ def test_workers_fill_their_own_partitions_and_outlive_a_death(
     assert_same_rows(wh, split)
 
 
-@pytest.mark.slow
 @slow
 def test_ctrl_c_makes_workers_commit(wh, small, tmp_path, monkeypatch):
     (path := tmp_path / "long.jsonl").write_text(jsonl([tiny.PROSE] * 40))
@@ -434,7 +348,6 @@ def test_ctrl_c_makes_workers_commit(wh, small, tmp_path, monkeypatch):
     assert status(wh)[0][1] >= reported[0]
 
 
-@pytest.mark.slow
 @slow
 def test_a_worker_that_sees_only_a_copy_is_served_by_the_driver(
     wh, folder, small, other, path, split, tmp_path, monkeypatch, capfd

@@ -1,9 +1,9 @@
 """DuckDB behaves differently where it finds a Jupyter kernel."""
 
-import subprocess
 import sys
 
 import pytest
+from support import run
 
 IN_A_KERNEL = """
 import sys, types
@@ -19,7 +19,5 @@ print(tailwh.connect(sys.argv[1]).sql("SELECT count(*) FROM tokens").item())
 
 @pytest.mark.slow
 def test_a_query_needs_no_widgets(undisturbed):
-    command = [sys.executable, "-c", IN_A_KERNEL, undisturbed._service.store.root]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert not done.returncode, done.stderr
+    done = run(sys.executable, "-c", IN_A_KERNEL, undisturbed._service.store.root)
     assert int(done.stdout) == undisturbed.runs()["tokens"].sum()

@@ -4,14 +4,13 @@ import html
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import tiny
 from matplotlib.image import imread
 from simulator import World
-from support import program, run
+from support import TAILWH, program, run
 
 from tailwh import TailwhError
 from tailwh.output.tables import Table
@@ -211,7 +210,7 @@ def test_users_analyses_take_their_places_in_the_report(own, cli, folder):
 
 @pytest.mark.slow
 def test_a_picture_is_drawn_though_nobody_reads_the_table(undisturbed, tmp_path):
-    command = [sys.executable, "-m", "tailwh", "query", "summary", "--plot", tmp_path / "a.png"]
+    command = [*TAILWH, "query", "summary", "--plot", tmp_path / "a.png"]
     command += ["--warehouse", undisturbed._service.store.root]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
