@@ -5,20 +5,40 @@ import itertools
 import os
 import signal
 import sys
+import threading
 
 import tailwh.ingest.job  # noqa: F401  (imported once, in the fork server)
 from tailwh.cli import main
 from tailwh.ingest.write import committer
 
 
-def run_with_fault(arguments, fault, at, log):
+def on_stored_tokens(action):
+    """A `commit_part` that calls `action` once it has committed rows of `tokens`.
+
+    Each output commits in its own thread, so no count of bytes or operations marks that moment.
+    """
+    commit_part = committer.commit_part
+
+    def commit(store, folder, tables, summary):
+        commit_part(store, folder, tables, summary)
+        if "tokens" in tables:
+            action()
+
+    return commit
+
+
+def run_with_fault(arguments, fault, at, after_tokens, log):
+    """Operations are counted from the start, or with `after_tokens` from the first stored rows."""
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     committer.COMMIT_SECONDS = 0
-    count = itertools.count()
+    count, counting = itertools.count(), threading.Event()
+    committer.commit_part = on_stored_tokens(counting.set)
+    if not after_tokens:
+        counting.set()
 
     def faulty(operation):
         def call(*arguments, **options):
-            number = next(count)
+            number = next(count) if counting.is_set() else -1
             if fault == "full" and number >= at and operation.__name__ == "fsync":
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             if fault in ("SIGKILL", "SIGINT") and number == at:

@@ -24,10 +24,10 @@ processes.set_forkserver_preload(
 def start(folder, tmp_path):
     from faults import run_with_fault
 
-    def start(*arguments, fault=None, at=0):
+    def start(*arguments, fault=None, at=0, after_tokens=False):
         arguments = [*arguments, "--warehouse", folder]
         child = processes.Process(
-            target=run_with_fault, args=(arguments, fault, at, tmp_path / "log")
+            target=run_with_fault, args=(arguments, fault, at, after_tokens, tmp_path / "log")
         )
         child.start()
         return child
@@ -58,13 +58,13 @@ def assert_readable(wh):
 
 def test_a_killed_ingest_resumes_to_the_same_rows(start, ingest, wh, undisturbed, cli):
     points, progress = random.Random(0), []
-    for _ in range(6):
-        assert (
-            finish(start(*ingest, fault="SIGKILL", at=points.randrange(4, 30))) == -signal.SIGKILL
-        )
+    for after_tokens in [False] * 3 + [True] * 3:
+        at = points.randrange(4, 30)
+        child = start(*ingest, fault="SIGKILL", at=at, after_tokens=after_tokens)
+        assert finish(child) == -signal.SIGKILL
         progress.append(assert_readable(wh))
     assert progress == sorted(progress)
-    assert progress[-1] > progress[0]
+    assert progress[2] < progress[3] < progress[4] < progress[5]
     assert finish(start(*ingest)) == 0
     assert_same_rows(wh, undisturbed)
     for at in (1, 4, 8, 12):
@@ -79,7 +79,7 @@ def test_a_killed_ingest_resumes_to_the_same_rows(start, ingest, wh, undisturbed
 def test_an_interrupt_or_a_full_disk(
     fault, status, message, start, ingest, wh, undisturbed, tmp_path
 ):
-    assert finish(start(*ingest, fault=fault, at=50)) == status
+    assert finish(start(*ingest, fault=fault, at=15, after_tokens=True)) == status
     log = (tmp_path / "log").read_text()
     assert message in log
     assert "Traceback" not in log

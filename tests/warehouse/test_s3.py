@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from faults import on_stored_tokens
 from support import TAILWH, assert_same_rows, program, run
 
 import tailwh
@@ -26,9 +27,18 @@ class Relay:
     """Passes connections on to the server, and goes down after a set number of uploaded bytes."""
 
     def __init__(self, port):
-        self.listener, self.budget = socket.create_server(("127.0.0.1", 0)), float("inf")
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.budget, self.lock = float("inf"), threading.Lock()
         self.port = self.listener.getsockname()[1]
         threading.Thread(target=self.accept, args=(port,), daemon=True).start()
+
+    def go_down_within(self, size):
+        with self.lock:
+            self.budget = min(self.budget, size)
+
+    def recover(self):
+        with self.lock:
+            self.budget = float("inf")
 
     def accept(self, port):
         with suppress(OSError):
@@ -43,7 +53,8 @@ class Relay:
     def copy(self, source, target, upload):
         with suppress(OSError):
             while data := source.recv(4096):
-                self.budget -= len(data) * upload
+                with self.lock:
+                    self.budget -= len(data) * upload
                 if self.budget < 0:
                     break
                 target.sendall(data)
@@ -60,12 +71,12 @@ def relay(tmp_path_factory):
         listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(8)]
         names = [f"{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
         ports = {name: s.getsockname()[1] for name, s in zip(names, listeners, strict=True)}
+        front = Relay(ports["s3.port"])  # while these ports are held, it cannot be given one
     flags = "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.port.iceberg=0 -master.telemetry=false"
     flags += " -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=50"
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
-        front = Relay(ports["s3.port"])
         for name, value in {
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{front.port}",
@@ -156,9 +167,11 @@ def test_an_outage_during_a_write(relay, cli, small, other, corpus, undisturbed,
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     ingest = ["ingest", "--model", small, "--oracle", other, "--corpus", corpus]
-    relay.budget = 1_300_000
-    result = cli(*ingest)
-    relay.budget = float("inf")
+    with monkeypatch.context() as patch:
+        outage = on_stored_tokens(lambda: relay.go_down_within(200_000))
+        patch.setattr(committer, "commit_part", outage)
+        result = cli(*ingest)
+    relay.recover()
     result.refused("s3://bucket/outage", "same command again")
     assert os.environ["AWS_ENDPOINT_URL"] not in result.err
     stored = cli("runs", "--format", "json").rows()
