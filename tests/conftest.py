@@ -22,6 +22,13 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
+def seeded_torch():
+    """Otherwise a test's random numbers would depend on the tests that its worker ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def catalog_without_macros(request, monkeypatch):
     """Binding them takes a second for each new warehouse, and only a stock shell uses them."""
     if not request.node.get_closest_marker("catalog"):

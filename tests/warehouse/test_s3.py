@@ -6,6 +6,7 @@ import socket
 import subprocess
 import threading
 import time
+import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -163,7 +164,8 @@ def test_everything_works_on_s3(relay, cli, small, other, corpus, undisturbed, m
 
 
 def test_an_outage_during_a_write(relay, cli, small, other, corpus, undisturbed, monkeypatch):
-    monkeypatch.setenv("TAILWH_WAREHOUSE", "s3://bucket/outage")
+    warehouse = f"s3://bucket/{uuid.uuid4().hex}"  # so that the test can be repeated on one server
+    monkeypatch.setenv("TAILWH_WAREHOUSE", warehouse)
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     ingest = ["ingest", "--model", small, "--oracle", other, "--corpus", corpus]
@@ -172,7 +174,7 @@ def test_an_outage_during_a_write(relay, cli, small, other, corpus, undisturbed,
         patch.setattr(committer, "commit_part", outage)
         result = cli(*ingest)
     relay.recover()
-    result.refused("s3://bucket/outage", "same command again")
+    result.refused(warehouse, "same command again")
     assert os.environ["AWS_ENDPOINT_URL"] not in result.err
     stored = cli("runs", "--format", "json").rows()
     assert {row["status"] for row in stored} == {"partial"}
