@@ -9,6 +9,17 @@ import tiny
 
 BYTES = 3000
 SENTENCES = tiny.sentences(90)
+# The first partition has no row, nor has one in the middle. One document spans several units.
+EMPTY = [""] * 220
+TEXTS = [
+    *EMPTY,
+    *SENTENCES[:40],
+    tiny.PROSE[:5000],
+    *EMPTY * 2,
+    "<|endoftext|>",
+    *SENTENCES[40:],
+    "",
+]
 
 
 def jsonl(texts, first=0):
