@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
+GPU_PYTHON ?= 3.12
 # Without an NVIDIA GPU, torch's CPU build saves several gigabytes. A wheel that pip has at hand
 # comes first, then PyTorch's index. If neither works, pip takes the release from its usual sources.
 TORCH := torch==2.13.0
@@ -9,7 +11,7 @@ CPU_TORCH := $(BIN)/pip install -q --no-deps --retries 0 $(TORCH)
 LINKS := tailwh/ingest tailwh/queries tailwh/warehouse
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick test-bounds lint pytest gpu
+.PHONY: install demo test test-quick test-bounds lint pytest gpu wheels
 
 install: .venv/installed
 
@@ -33,7 +35,11 @@ demo: .venv/installed
 
 test: lint pytest
 
-pytest: .venv/developing
+# The one that comes with the oldest torch that pyproject.toml allows.
+.venv/oldest-triton: | .venv/developing
+	[ "$$(uname)" != Linux ] || $(BIN)/pip install -q --no-deps --no-compile --target $@ triton==3.5.0
+
+pytest: .venv/developing .venv/oldest-triton
 	.ci/install-servers
 	$(PYTEST)
 
@@ -51,7 +57,12 @@ lint: .venv/developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tailwh
 
-# Needs no network and no install: only torch, triton, transformers, accelerate,
-# pyarrow, xxhash and pytest.
+# For a machine with no network: run `make wheels` elsewhere, and copy wheels/ along.
 gpu: | $(LINKS)
-	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.sh
+	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.sh $(DEVICE)
+
+# What a stock CUDA image lacks. With these, `python -m tailwh` can ingest and query there too.
+wheels:
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: --python-version $(GPU_PYTHON) \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -d wheels \
+		accelerate backports.zstd duckdb psutil xxhash

@@ -1,10 +1,11 @@
 """What reading, tokenising and writing cost, and how well shards and workers divide that.
 
-python benchmarks/scale.py FOLDER [--megabytes 1000] [--only shard|workers|documents]
+python benchmarks/scale.py FOLDER [--megabytes 1000] [--only writer|shard|workers|documents]
 
-`shard` compares shard 63 of 64 with the whole corpus, whose cost is extrapolated from a part.
-`workers` compares one worker on one core with two on two. In both, random scores stand in for the
-model. `documents` scores 200,000 one-word documents with a tiny model. FOLDER keeps the corpora.
+`writer` is one process on one core and on more. `shard` compares shard 63 of 64 with the whole
+corpus, whose cost is extrapolated from a part. `workers` compares one worker on one core with two
+on two. In all three, random scores stand in for the model. `documents` scores 200,000 one-word
+documents with a tiny model. FOLDER keeps the corpora.
 It needs Linux, two idle cores and no network.
 """
 
@@ -28,39 +29,62 @@ WORDS = " ".join(topics.values()).split()
 CORES = sorted(os.sched_getaffinity(0))
 
 
+def random_spectra(rng, rows):
+    """With about 120 levels in the tail, as gpt-neo-125m's have."""
+    import numpy as np
+
+    from tailwh.ingest.kernels.layout import SPECTRUM_LAYOUT as layout
+
+    values, levels = rng.random((rows, layout.width), np.float32), np.arange(160)
+    centre, spread = rng.normal(55, 8, (rows, 1)), rng.normal(17, 2, (rows, 1))
+    counts = rng.poisson(20_000 / spread * np.exp(-(((levels - centre) / spread) ** 2) / 2))
+    layout.of(values, "tail_counts")[:] = np.pad(counts, [(0, 0), (0, 512 - len(levels))])
+    layout.of(values, "tail_depths")[:] = np.arange(512) / 4
+    layout.of(values, "head_depths").sort()
+    layout.of(values, "top_ids")[:] *= 400
+    return values
+
+
 class StandIn:
-    """A scorer that answers with random numbers, which compress worse than real scores."""
+    """A scorer that answers with random numbers, packed as a GPU hands them over."""
 
     def __init__(self):
         import numpy as np
+        import pyarrow as pa
 
-        from tailwh.ingest.kernels.layout import TOKEN_LAYOUT
+        from tailwh.ingest.kernels.layout import LAYOUTS
 
-        self._noise = np.random.default_rng(0).random((2**18, TOKEN_LAYOUT.width), np.float32)
-        self._noise[:, TOKEN_LAYOUT.index["gold_logprob"]] *= -1
+        rng, self._tables = np.random.default_rng(0), {}
+        for kind, rows in {"tokens": 2**18, "boundaries": 2**18, "spectra": 2**14}.items():
+            layout = LAYOUTS[kind]
+            values = rng.random((rows, layout.width), np.float32)
+            for column in layout.columns:
+                layout.of(values, column.name)[:] *= -1 if column.bounds[1] == 0 else 1
+            values = random_spectra(rng, rows) if kind == "spectra" else values
+            copies = [pa.table(layout.to_columns(values))] * (2**18 // rows)
+            self._tables[kind] = pa.concat_tables(copies)
 
     def score(self, task):
         import numpy as np
 
-        from tailwh.ingest.stages import Scores
+        from tailwh.ingest.stages import Result, Scores
 
         rows = np.arange(task.windows[0].row, task.windows[-1].row + len(task.windows[-1].scored))
-        return Scores("", 1, {m: [(rows, self._noise[: len(rows)])] for m in task.wanted})
+        results = {m: Result(rows, self._tables[m.kind][: len(rows)]) for m in task.wanted}
+        return Scores("", 1, {0: "float32"}, lambda: results)
 
 
 def leave_out_the_model():
-    from tailwh.ingest import keep_options
     from tailwh.ingest.score import engines, processes, workers
 
     engines.open_scorer = workers.open_scorer = contextmanager(lambda *_: (yield StandIn()))
-    keep_options.KeepOptions.kinds = lambda *_, **__: []
     processes.WORKER_MODULE = Path(__file__).stem
 
 
 class Clock:
     """An observer that notes when the work begins."""
 
-    began = None
+    began = cpu_before = None
 
     def notice(self, message):
         pass
@@ -69,7 +93,8 @@ class Clock:
         pass
 
     def progress(self, label, done, total):
-        self.began = self.began or time.monotonic()
+        if self.began is None:
+            self.began, self.cpu_before = time.monotonic(), time.process_time()
 
 
 def ingest(settings):
@@ -89,6 +114,7 @@ def ingest(settings):
     stored = sum(stat.size for stat in service.store.listing("parts").values())
     own = resource.getrusage(resource.RUSAGE_SELF)
     measured = {"rows": outcome.rows_scored, "working": time.monotonic() - clock.began}
+    measured["working_cpu"] = time.process_time() - clock.cpu_before
     print(json.dumps(measured | {"stored": stored, "driver_cpu": own.ru_utime + own.ru_stime}))
 
 
@@ -165,6 +191,18 @@ def shard(folder, megabytes):
     print(f"{last['cpu'] / whole:.1%} of the whole (target: under 10%)")
 
 
+def writer(folder, _):
+    for keep in ("spectrum", "none"):
+        for cores in sorted({1, 2, len(CORES)}):
+            result = measure(folder, prose(folder, PART_MEGABYTES), cores=cores, keep=keep)
+            rows = result["rows"]
+            print(
+                f"--keep {keep}, {cores} cores: {rows / result['working']:,.0f} tokens/s, "
+                f"{rows / result['working_cpu']:,.0f} per CPU-second, "
+                f"{result['stored'] / rows:.0f} bytes each"
+            )
+
+
 def workers(folder, _):
     """Each worker gets as much text in both, so that its start and its end weigh the same."""
     rates = []
@@ -190,7 +228,7 @@ def documents(folder, _):
 
 
 def main():
-    cases = {case.__name__: case for case in (shard, workers, documents)}
+    cases = {case.__name__: case for case in (writer, shard, workers, documents)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--megabytes", type=int, default=1000)

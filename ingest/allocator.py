@@ -1,6 +1,7 @@
-"""Hints to glibc, Linux and oneDNN about memory. Elsewhere they do nothing."""
+"""Hints about memory to Python, glibc, Linux and oneDNN. Where one is absent, it gets none."""
 
 import ctypes
+import gc
 import mmap
 import os
 import platform
@@ -11,6 +12,8 @@ _MADV_PAGEOUT = 21
 
 def tune_memory() -> None:
     """These settings hold for the whole process, so only processes that tailwh owns call it."""
+    # Importing torch makes a million objects, and searching them for cycles would take a second.
+    gc.set_threshold(100_000)
     # oneDNN would keep a kernel for each of 1,024 shapes, and short documents make that many.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
     # glibc would return each layer's activations to the kernel, for the next layer to fault in.

@@ -1,9 +1,8 @@
 """A trial of this machine: random models go through real jobs, and what is stored is checked."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
-from huggingface_hub import constants
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
@@ -24,11 +22,15 @@ from tailwh.ingest.job import Job
 from tailwh.ingest.kernels.choice import choose_reducer, self_check
 from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.kernels.reference import REFERENCE
-from tailwh.ingest.model import devices
+from tailwh.ingest.model import devices, hub_kernels
 from tailwh.ingest.model.checkpoint import from_name, quiet_libraries
 from tailwh.ingest.model.opening import open_models
+from tailwh.ingest.model.precision import full_precision
+from tailwh.ingest.replay.deriving import derive
+from tailwh.ingest.replay.pairing import pair
+from tailwh.ingest.replay.sources import Sources
 from tailwh.ingest.request import Request
-from tailwh.warehouse.errors import TailwhError, first_line
+from tailwh.warehouse.errors import first_line
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import read_part
 from tailwh.warehouse.storage.store import LocalStore
@@ -37,7 +39,7 @@ WIDTH = 50_257  # odd, so that rows of logits are not aligned
 TIMED_MODEL = {"hidden_size": 768, "num_layers": 12, "num_heads": 12, "window_size": 256}
 _TIMED_TOKENS = {"cpu": 2000, "mps": 40_000, "cuda": 400_000}
 _LENGTHS = (150, 41, 37, 3)
-_TOP_K = 5
+_TOP_K, _FLOOR = 5, 1e-7
 # The largest error in any value that rounding can explain, with these models.
 _TOLERANCES = {"float32": 1e-3, "float16": 0.04, "bfloat16": 0.3}
 # Columns that move only a little when the logits do. The kernels' own check covers the others.
@@ -45,6 +47,7 @@ _SMOOTH = {
     "tokens": ("gold_logprob", "entropy", "simpson", "top10_mass", "min_logprob"),
     "spectra": ("top_logprob", "head_depths"),
     "pairs": ("kl", "kl_reverse", "tv", "dot", "oracle_entropy"),
+    "derived": ("gold_logprob", "entropy"),
 }
 
 
@@ -62,27 +65,15 @@ def _tokenizer(width: int) -> Any:
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="w0")
 
 
-@contextmanager
-def _offline() -> Iterator[None]:
-    """Importing GPT-Neo makes transformers ask the Hub for kernels, or warn that it cannot."""
-    hub: Any = constants
-    logger = logging.getLogger("kernels")
-    with ExitStack() as undo:
-        undo.callback(setattr, hub, "HF_HUB_OFFLINE", hub.HF_HUB_OFFLINE)
-        undo.callback(logger.setLevel, logger.level)
-        hub.HF_HUB_OFFLINE = True
-        logger.setLevel(logging.ERROR)
-        yield
-
-
 def _random_model(kind: str, **settings: Any) -> Any:
     if kind == "gpt_neo":
         settings["attention_types"] = [[["global", "local"], settings["num_layers"] // 2]]
     ends = {"bos_token_id": 0, "eos_token_id": 0}
     config = transformers.AutoConfig.for_model(kind, vocab_size=WIDTH, **ends, **settings)
-    with _offline(), torch.random.fork_rng([]):
+    with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        return transformers.AutoModelForCausalLM.from_config(config).eval()
+        auto = hub_kernels.imported_offline("AutoModelForCausalLM", config)
+        return auto.from_config(config).eval()
 
 
 def _documents(lengths: tuple[int, ...]) -> list[list[int]]:
@@ -95,10 +86,15 @@ def _texts(documents: list[list[int]]) -> list[str]:
 
 
 def _own_logits(model: Any, sequences: list[list[int]], first: int) -> tuple[Tensor, Tensor]:
-    """By the model's own pass on the CPU, in float32; and the ids that they predict."""
+    """By the model's own pass on the CPU, in float64; and the ids that they predict."""
     with torch.inference_mode():
         logits = [model(torch.tensor([ids])).logits[0, first - 1 : -1] for ids in sequences]
     return torch.cat(logits), torch.tensor([token for ids in sequences for token in ids[first:]])
+
+
+def _smooth_columns(logprobs: Tensor, gold: Tensor) -> dict[str, Tensor]:
+    entropy = -(logprobs.exp() * logprobs).sum(1)
+    return {"gold_logprob": logprobs.gather(1, gold[:, None])[:, 0], "entropy": entropy}
 
 
 def _stored(output: Output, table: str) -> pa.Table:
@@ -133,27 +129,29 @@ class Doctor:
                 "Kernels": self._kernels,
                 "Models": self._paths,
                 "Scoring": self._scoring,
+                "Replay": self._replay,
                 "Generation": self._generation,
             }
             for subject, trial in trials.items():
                 try:
                     yield from trial()
-                except (TailwhError, RuntimeError) as error:
+                except Exception as error:  # of any kind, so that the other trials are shown
                     yield Finding(subject, first_line(error), False)
         for message in dict.fromkeys(self._notices):
             yield Finding("Fallback", message.replace(f"{folder}/", ""), False)
 
     def _make_models(self, folder: Path) -> None:
         """One with local attention, and one with grouped queries and RoPE."""
-        size = {"hidden_size": 64, "num_attention_heads": 4, "initializer_range": 0.1}
+        size = {"hidden_size": 128, "num_attention_heads": 2, "initializer_range": 0.07}
         neo = _random_model("gpt_neo", **size, num_layers=2, window_size=32)
         llama = _random_model(
-            "llama", **size, num_hidden_layers=2, num_key_value_heads=2, intermediate_size=128
+            "llama", **size, num_hidden_layers=2, num_key_value_heads=1, intermediate_size=128
         )
         self._models = {str(folder / "GPT-Neo"): neo, str(folder / "Llama"): llama}
         for path, model in self._models.items():
             model.save_pretrained(path)
             _tokenizer(WIDTH).save_pretrained(path)
+            model.double()
 
     def _kernels(self) -> Iterator[Finding]:
         device = torch.device(self._device if self._device.startswith("cuda") else "cpu")
@@ -169,7 +167,8 @@ class Doctor:
             yield Finding(Path(path).name, split.path)
 
     def _compare(self, subject: str, output: Output, expected: Tensor) -> Finding:
-        table, layout, errors = _stored(output, output.kind), LAYOUTS[output.kind], {}
+        table, errors = _stored(output, output.kind), {}
+        layout = LAYOUTS["tokens" if output.view else output.kind]
         table = table.sort_by([("doc", "ascending"), ("pos", "ascending")])
         if len(table) != len(expected):
             return Finding(subject, f"{len(table)} rows, and not {len(expected)}", False)
@@ -191,22 +190,44 @@ class Doctor:
         corpus = open_corpus(request.prompts, request, self.notice)
         return Generation(self._store, request, corpus, self).run()
 
+    def _expected(self, documents: list[list[int]]) -> dict[str, Tensor]:
+        sequences = [[0, *document] for document in documents]
+        (p, gold), (q, _) = (_own_logits(own, sequences, 1) for own in self._models.values())
+        return {
+            "tokens": REFERENCE.tokens(p, gold, torch.zeros(len(gold), dtype=torch.float64)),
+            "spectra": REFERENCE.spectra(p),
+            "pairs": REFERENCE.pairs(p, q, gold, WIDTH, _FLOOR),
+        }
+
     def _scoring(self) -> Iterator[Finding]:
         documents, (model, oracle) = _documents(_LENGTHS), self._models
         dtypes = {"dtype": self._dtype, "oracle_dtype": self._dtype}
         outcome = self._ingest(model, documents, oracle=oracle, keep=["spectrum"], **dtypes)
         outputs = {output.kind: output for output in reversed(outcome.outputs)}  # the model's
-        sequences = [[0, *document] for document in documents]
-        (p, gold), (q, _) = (_own_logits(own, sequences, 1) for own in self._models.values())
-        tokens = REFERENCE.tokens(p, gold, torch.zeros(len(gold), dtype=torch.float64))
-        yield self._compare("Scoring", outputs["tokens"], tokens)
-        yield self._compare("Spectra", outputs["spectra"], REFERENCE.spectra(p))
-        yield self._compare("Pairs", outputs["pairs"], REFERENCE.pairs(p, q, gold, WIDTH, 1e-7))
+        expected = self._expected(documents)
+        for subject, kind in {"Scoring": "tokens", "Spectra": "spectra", "Pairs": "pairs"}.items():
+            yield self._compare(subject, outputs[kind], expected[kind])
+
+    def _replay(self) -> Iterator[Finding]:
+        """The model's distributions come from its states, and the oracle's from its weights."""
+        documents, dtype, said = _documents(_LENGTHS[1:]), self._dtype, len(self._notices)
+        run, oracle = (
+            self._ingest(model, documents, keep=keep, dtype=dtype, name=keep).outputs[0].reloaded()
+            for model, keep in zip(self._models, ("states", "none"), strict=True)
+        )
+        del self._notices[said:]  # the states' size; any fallback has shown in the trial before
+        expected, sources = self._expected(documents), Sources(self._device, False, self)
+        with full_precision(), torch.no_grad():
+            paired = pair(run, oracle, _FLOOR, (0, 1), sources, self)
+            yield self._compare("Pairing", paired, expected["pairs"])
+            derived = derive("trial", run, _smooth_columns, (0, 1), sources, self)
+        assert derived
+        yield self._compare("Deriving", derived, expected["tokens"])
 
     def _generation(self) -> Iterator[Finding]:
         prompts, (path, model) = _documents((20, 9, 3)), list(self._models.items())[-1]
         options = {"sampler": f"top_k={_TOP_K}", "new_tokens": 16, "dtype": self._dtype}
-        run = self._generate(path, prompts, **options).outputs[0]
+        run = self._generate(path, prompts, name="samples", **options).outputs[0]
         samples, table = _stored(run, "documents")["ids"].to_pylist(), _stored(run, "tokens")
         own = [_own_logits(model, [s], 1 + len(p)) for s, p in zip(samples, prompts, strict=True)]
         logits, drawn = map(torch.cat, zip(*own, strict=True))

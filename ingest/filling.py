@@ -86,7 +86,7 @@ class Filling:
         backlog, writers = self._backlog, {}
         for measure, output in backlog.outputs.items():
             model, tokenizer, _ = self._members[measure.models[0]]
-            writers[measure] = Writer(output, model.label, model.dtype, tokenizer.texts)
+            writers[measure] = Writer(output, measure, model.label, model.dtype, tokenizer.texts)
         pipeline = Pipeline(
             writers, backlog.planner, self._marks, self._progress(lots), backlog.set_corpus_end
         )

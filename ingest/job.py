@@ -9,7 +9,7 @@ from tailwh.ingest.claims import Claims
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.filling import Filling, Outcome
 from tailwh.ingest.keeping import claim_kept
-from tailwh.ingest.members import Member, fitted, open_members
+from tailwh.ingest.members import Member, fitted, offer_bfloat16, open_members
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.checkpoint import quiet_libraries
 from tailwh.ingest.replay.sources import Sources
@@ -35,8 +35,9 @@ class Job:
         request = self._request
         with quiet_libraries(), ExitStack() as stack:
             self._device = self._choose_device(stack)
-            memories = self._pool.gpu_memories() if self._pool else None
-            members = open_members(request, self._device, self._observer, memories)
+            gpus = self._pool.gpus() if self._pool else devices.gpus(self._device)
+            members = open_members(request, self._device, self._observer, gpus)
+            self._offer = self._device != "mps" and offer_bfloat16(request, members, gpus)
             self._members = fitted(members, self._corpus, request, self._observer.notice)
             claims = stack.enter_context(Claims(self._store, request.shard, self._observer.notice))
             outputs = self._claim(claims)
@@ -125,6 +126,9 @@ class Job:
         partitions = numbering.shared([run.reloaded() for run in runs], self._corpus)
         if not (unfinished := self._unfinished(outputs)):
             return
+        if self._offer:
+            self._observer.notice(self._offer)
+            self._offer = None
         request, models = self._request, sorted({measure.models[0] for measure in outputs})
         planner = self._planner([self._members[index] for index in models])
         backlog = Backlog(

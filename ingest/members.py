@@ -31,17 +31,29 @@ def _open(model: Any, dtype: str | None, request: Request, observer: Observer) -
 
 
 def _fit_dtypes(
-    models: list[tuple[Checkpoint, str | None]], memories: list[int], notify: Notify
+    models: list[tuple[Checkpoint, str | None]], gpus: list[devices.Gpu], notify: Notify
 ) -> None:
     """For models that are loaded together, each with the dtype that was asked for."""
     sizes = [(model.parameters, asked if model.files else model.dtype) for model, asked in models]
-    for (model, _), dtype in zip(models, devices.choose_dtypes(memories, sizes), strict=True):
+    for (model, _), dtype in zip(models, devices.choose_dtypes(gpus, sizes), strict=True):
         if dtype != model.dtype:
             model.dtype = dtype
             notify(
                 f"{model.label} does not fit in float32, so it runs in {dtype}. Its logits stay "
                 "float32, but rounding in its layers moves every log-probability a little."
             )
+
+
+def offer_bfloat16(request: Request, members: list[Member], gpus: list[devices.Gpu]) -> str | None:
+    """What to tell a user who is about to wait for float32 without having chosen it."""
+    by_default = request.dtype is None and members[0].checkpoint.dtype == "float32"
+    if not (by_default and members[0].checkpoint.files and gpus and gpus[0].half == "bfloat16"):
+        return None
+    return (
+        "This keeps float32's precision. --dtype bfloat16 is much faster on this GPU, with at most "
+        "half the multiplications, but moves each distribution by 1% or more and the mean entropy "
+        "by 0.01 to 0.1 nats."
+    )
 
 
 def _choose_context(models: list[Checkpoint], asked: int | None, notify: Notify) -> int:
@@ -72,21 +84,21 @@ def _require_one_tokenizer(tokenizers: list[Tokenizer]) -> None:
 
 
 def open_members(
-    request: Request, device: str, observer: Observer, gpu_memories: list[int] | None = None
+    request: Request, device: str, observer: Observer, gpus: list[devices.Gpu] | None = None
 ) -> list[Member]:
     """The oracle, if there is one, comes last. No weights are loaded yet.
 
-    `gpu_memories` are those of one worker, if there are workers.
+    `gpus` are those of one worker, if there are workers.
     """
     asked = [(model, request.dtype) for model in request.models]
     if request.oracle is not None:
         asked.append((request.oracle, request.oracle_dtype))
     models = [_open(model, dtype, request, observer) for model, dtype in asked]
-    if gpu_memories is None:
-        gpu_memories = devices.gpu_memories(device)
+    if gpus is None:
+        gpus = devices.gpus(device)
     opened = [(model, dtype) for model, (_, dtype) in zip(models, asked, strict=True)]
     for together in [[one] for one in opened] if request.oracle is None else [opened]:
-        _fit_dtypes(together, gpu_memories, observer.notice)
+        _fit_dtypes(together, gpus, observer.notice)
     tokenizers = [Tokenizer(model.tokenizer, model.label) for model in models]
     if request.oracle is not None:
         _require_one_tokenizer(tokenizers)

@@ -1,4 +1,4 @@
-"""Plans, scores and writes shares of a corpus. Planning and writing overlap with scoring."""
+"""Plans, scores and writes shares of a corpus. Each step has a thread, so they overlap."""
 
 import gc
 import threading
@@ -18,7 +18,7 @@ from tailwh.warehouse.storage import ranges
 
 Item = TypeVar("Item")
 
-_WRITES_IN_FLIGHT = 2
+_WRITES_IN_FLIGHT = 3  # one on the device, one on its way, and one being written
 
 
 def _one_ahead(items: Iterator[Item], thread: ThreadPoolExecutor) -> Iterator[Item]:
@@ -48,6 +48,7 @@ class Pipeline:
         self._writers, self._planner, self._marks = writers, planner, marks
         self._on_progress, self._on_corpus_end = on_progress, on_corpus_end
         self._unscored: deque[tuple[Block, Task]] = deque()
+        self._downloading = ThreadPoolExecutor(1, "tailwh-download")
         self._writing = ThreadPoolExecutor(1, "tailwh-writer")
         self._closing = threading.Lock()
         self.rows_scored, self.seconds = 0, 0.0
@@ -68,16 +69,11 @@ class Pipeline:
             if block.end >= last:
                 return
 
-    def _write(self, block: Block, task: Task, scores: Scores) -> None:
-        facts = {"devices": [scores.device], "batch_tokens": scores.batch_tokens, **self._marks}
+    def _write(self, block: Block, task: Task, downloading: Future[Scores]) -> None:
+        scores = downloading.result()
         for measure, wanted in task.wanted.items():
-            writer, extras = self._writers[measure], scores.extras.get(measure)
             for start, end in wanted:
-                if start < block.rows_end:
-                    values = scores.values(measure, start, end)
-                    writer.add(block, start, end, values, extras, **facts)
-                else:
-                    writer.add_empty(block, start, end, extras, **facts)
+                self._writers[measure].add(block, start, end, scores, self._marks)
         written = ranges.merge(chain(*task.wanted.values()))
         self.rows_scored += ranges.size(ranges.within(written, block.start, block.rows_end))
         self._on_progress(self.rows_scored)
@@ -88,6 +84,7 @@ class Pipeline:
             for writer in self._writers.values():
                 stack.callback(writer.committer.close)
             self._writing.shutdown()
+            self._downloading.shutdown()
 
     def run(self, shares: Iterable[Share], start_engine: Callable[[ExitStack], Engine]) -> None:
         with ExitStack() as stack:
@@ -104,7 +101,9 @@ class Pipeline:
             self._on_progress(0)
             writes: deque[Future[None]] = deque()
             for scores in engine(chain([first], tasks)):
-                writes.append(self._writing.submit(self._write, *self._unscored.popleft(), scores))
+                block, task = self._unscored.popleft()
+                downloading = self._downloading.submit(scores.wait)
+                writes.append(self._writing.submit(self._write, block, task, downloading))
                 while writes and (writes[0].done() or len(writes) > _WRITES_IN_FLIGHT):
                     writes.popleft().result()
             for write in writes:

@@ -83,7 +83,7 @@ class _Desk:
             output, index = Output(self._store, manifest), measure.models[0]
             model = self._checkpoints[index]
             writers[measure] = Writer(
-                output, model.label, model.dtype, self._tokenizers[index].texts
+                output, measure, model.label, model.dtype, self._tokenizers[index].texts
             )
         return Pipeline(writers, self.planner, self._brief.marks)
 

@@ -99,6 +99,11 @@ class Measure(NamedTuple):
     kind: str
     models: tuple[int, ...]
 
+    @property
+    def closings(self) -> "Measure":
+        """What boundaries need besides: a value after each document's last row."""
+        return self._replace(kind="closings")
+
 
 class Task(NamedTuple):
     """The part of a block that travels to a scorer."""
@@ -107,33 +112,44 @@ class Task(NamedTuple):
     wanted: dict[Measure, list[Range]]
 
 
+class Result(NamedTuple):
+    """Rising row numbers, and their values: an Arrow table, or an array with a line for each."""
+
+    rows: Ints
+    values: Any
+
+
 @dataclass
 class Scores:
-    """A task's result, batch by batch. From a GPU it may still be on its way."""
+    """A task's results. From a GPU they may still be on their way."""
 
     device: str
     batch_tokens: int
-    batches: dict[Measure, list[tuple[Ints, NDArray[Any]]]] = field(default_factory=dict)
-    extras: dict[Measure, dict[str, Any]] = field(default_factory=dict)  # what is not one per row
-    copies: list[Any] = field(default_factory=list)
+    arithmetic: dict[int, str]  # of each model
+    download: Callable[[], dict[Measure, Result]] | None
+    heads: dict[int, bytes] = field(default_factory=dict)  # saved, where states need them
+    _results: dict[Measure, Result] = field(default_factory=dict)
 
-    def wait(self) -> None:
-        while self.copies:
-            self.copies.pop().synchronize()
+    def wait(self) -> "Scores":
+        """Afterwards it holds nothing on a device, and can be sent to another process."""
+        if self.download:
+            self._results, self.download = self.download(), None
+        return self
 
-    def rows(self, measure: Measure) -> Ints:
-        return np.sort(np.concatenate([rows for rows, _ in self.batches[measure]]))
-
-    def values(self, measure: Measure, start: int, end: int) -> NDArray[Any]:
-        """One line for each of these rows, in order."""
-        self.wait()
-        batches, rows = self.batches[measure], self.rows(measure)
-        # Scattered into place, since a spectrum's lines are too long to be copied twice.
-        lines = np.empty((len(rows), *batches[0][1].shape[1:]), batches[0][1].dtype)
-        for numbers, values in batches:
-            lines[np.searchsorted(rows, numbers)] = values
+    def result(self, measure: Measure, start: int, end: int) -> Result:
+        """Of the rows from `start` to `end`, which may be none."""
+        rows, values = self.wait()._results.get(measure, (np.empty(0, np.int64), np.empty(0)))
         first, last = np.searchsorted(rows, [start, end])
-        return lines[first:last]
+        return Result(rows[first:last], values[first:last])
+
+    def facts(self, measure: Measure) -> dict[str, Any]:
+        """How its rows were computed, for their commits."""
+        arithmetic = sorted({self.arithmetic[index] for index in measure.models})
+        return {
+            "devices": [self.device],
+            "batch_tokens": self.batch_tokens,
+            "arithmetic": arithmetic,
+        }
 
 
 Engine = Callable[[Iterator[Task]], Iterator[Scores]]  # answers in the tasks' order

@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import pytest
 
@@ -31,7 +32,7 @@ def seeded_torch():
 @pytest.fixture(autouse=True)
 def catalog_without_macros(request, monkeypatch):
     """Binding them takes a second for each new warehouse, and only a stock shell uses them."""
-    if not request.node.get_closest_marker("catalog"):
+    if find_spec("duckdb") and not request.node.get_closest_marker("catalog"):
         monkeypatch.setattr("tailwh.warehouse.sql.objects.macro_objects", lambda _: [])
 
 

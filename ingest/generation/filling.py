@@ -63,10 +63,9 @@ class Filling:
 
     def open(self, stack: ExitStack) -> None:
         for measure in self.measures:
-            self.slots[measure].open(self._members[measure.models[0]], stack)
+            self.slots[measure].open(measure, self._members[measure.models[0]], stack)
 
     def _write(self, block: Block, wanted: dict[Measure, list[Range]], scores: Scores) -> None:
-        facts = {"devices": [scores.device], "batch_tokens": scores.batch_tokens}
         first = block.sequences[0].doc
 
         def rows(documents: Range) -> int:
@@ -74,10 +73,7 @@ class Filling:
 
         for measure in sorted(wanted, key=lambda measure: measure != TOKENS):
             for documents in wanted[measure]:
-                start, end = (doc * self._capacity for doc in documents)
-                values = scores.values(measure, start, end) if rows(documents) else None
-                extras = scores.extras.get(measure)
-                self.slots[measure].write(block, documents, values, extras, facts)
+                self.slots[measure].write(block, documents, scores)
             # All else follows the stored samples. So it must never be stored without them.
             if measure == TOKENS and STEPS in self.slots:
                 self.slots[measure].commit()
@@ -107,10 +103,11 @@ class Filling:
             for record in self.slots[TOKENS].stored(first, end)
         }
         recording = Recording(scorer, wanted, samples, self._capacity, batch.settings.seed)
-        for position in batch.run(sampler if {TOKENS, STEPS} & set(wanted) else None, stored):
+        tokens = batch.tokens(stored)
+        for position in batch.run(sampler if {TOKENS, STEPS} & set(wanted) else None, tokens):
             recording.add(position)
             progress.add(0 if position.drawn is None else len(position.rows))
-        sequences = as_sequences(recording.continuations())
+        sequences = as_sequences([row[row >= 0] for row in tokens])
         block = slots.block_of(sequences, first, self._capacity, self._members[0])
-        self._write(block, wanted, recording.fill(Scores(batch.device, len(samples))))
+        self._write(block, wanted, recording.scores())
         progress.add(goal - progress.done)

@@ -1,6 +1,7 @@
 """One generation, from the request to committed runs."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ from tailwh.ingest.stages import Ints, Observer, TokenSequence
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.storage.ranges import Range
 from tailwh.warehouse.storage.store import Store
 
 Reading = Callable[[int, int], list[TokenSequence]]  # the documents in a range
@@ -152,12 +154,19 @@ class Generation:
             filling.open(stack)
         return scorer
 
-    def _batch_size(self) -> int:
+    def _batch_size(self, spare_bytes: int | None = None) -> int:
+        """`spare_bytes` is what the weights leave of a GPU, where samples are to be drawn."""
+        if self._request.batch_size:
+            return self._request.batch_size
         size = _GPU_BATCH if devices.kind_of(self._device) == "cuda" else _CPU_BATCH
-        longest = max(len(prompt.ids) for prompt in self._prompts) + self._request.new_tokens
-        return self._request.batch_size or max(
-            1, size >> (longest // _CACHED_TOKENS // 2).bit_length()
-        )
+        prompt = max(len(prompt.ids) for prompt in self._prompts)
+        longest = prompt + self._request.new_tokens
+        size = max(1, size >> (longest // _CACHED_TOKENS // 2).bit_length())
+        if spare_bytes is None:
+            return size
+        # The prompts' own cache is kept too, for the next sampler.
+        per_token = sum(member.checkpoint.cache_bytes for member in self._members)
+        return devices.choose_samples(spare_bytes, per_token * (prompt + longest), size)
 
     def _generate(self, texts: list[Text]) -> None:
         request, fillings = self._request, []
@@ -176,13 +185,7 @@ class Generation:
                     self._score(scorer, "Real continuations", [(filling, self._real)])
             if arms := [(text, filling) for text, filling in fillings if text.sampler]:
                 stack.enter_context(torch.inference_mode())
-                try:
-                    self._draw(scorer, arms, stack)
-                except torch.OutOfMemoryError:
-                    raise TailwhError(
-                        f"Out of memory with {self._batch_size()} samples at a time. "
-                        "Repeat the command with a lower --batch-size."
-                    ) from None
+                self._draw(scorer, arms, stack)
 
     def _real(self, first: int, end: int) -> list[TokenSequence]:
         prompts = self._prompts[first:end]
@@ -202,20 +205,53 @@ class Generation:
         ]
         shared = min(*(m.tokenizer.size for m in members), *(d.split.width for d in decoders))
         settings = Settings(decoders, shared, request.new_tokens, self._end_ids, request.seed)
-        work = [filling.batches(self._batch_size()) for _, filling in arms]
+        size = self._batch_size(scorer.spare_bytes)
+        work = [filling.batches(size) for _, filling in arms]
         total = sum(map(ranges.size, work)) * request.new_tokens
         progress, began = Progress(self._observer, "Generating", total), time.monotonic()
         progress.add(0)
-        for first, end in sorted(set().union(*work)):
-            prompts = [self._prompts[sample // request.samples] for sample in range(first, end)]
-            ids = [[self._ids(prompt, member) for prompt in prompts] for member in members]
-            batch = SampleBatch(settings, np.arange(first, end), ids)
-            as_sequences = partial(self._cutter.continued, prompts)
-            for text, filling in arms:
-                if filling.wanted(first, end):
-                    filling.draw(scorer, batch, text.sampler, as_sequences, progress)
+        waiting = deque((samples, list(arms)) for samples in sorted(set().union(*work)))
+        while waiting:
+            samples, left = waiting.popleft()
+            count = samples[1] - samples[0]
+            if count <= size and not self._draw_batch(scorer, settings, samples, left, progress):
+                size = self._halved(count)
+            if count > size:
+                smaller = [(part, list(left)) for part in slots.batches([samples], size)]
+                waiting.extendleft(reversed(smaller))
         self._outcome.drawn = sum(filling.rows for _, filling in arms)
         self._outcome.drawing_seconds = time.monotonic() - began
+
+    def _draw_batch(
+        self,
+        scorer: Scorer,
+        settings: Settings,
+        samples: Range,
+        arms: list[tuple[Text, Filling]],
+        progress: Progress,
+    ) -> bool:
+        """False if memory ran out. `arms` then holds those that are left to do."""
+        prompts = [self._prompts[sample // self._request.samples] for sample in range(*samples)]
+        ids = [[self._ids(prompt, member) for prompt in prompts] for member in self._members]
+        as_sequences, done = partial(self._cutter.continued, prompts), progress.done
+        try:
+            batch = SampleBatch(settings, np.arange(*samples), ids)
+            while arms:
+                text, filling = arms[0]
+                if filling.wanted(*samples):
+                    filling.draw(scorer, batch, text.sampler, as_sequences, progress)
+                done = progress.done
+                del arms[0]
+        except torch.OutOfMemoryError:
+            progress.done = done
+        return not arms
+
+    def _halved(self, size: int) -> int:
+        if size == 1:
+            raise TailwhError("Out of memory on a single sample. Lower --new-tokens or --dtype.")
+        torch.cuda.empty_cache()
+        self._observer.notice(f"Out of memory. Going on with --batch-size {size // 2}.")
+        return size // 2
 
     def _score(self, scorer: Scorer, label: str, work: list[tuple[Filling, Reading]]) -> None:
         size, new_tokens = max(self._batch_size(), _CPU_BATCH), self._request.new_tokens

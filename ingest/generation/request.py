@@ -18,7 +18,7 @@ _PROMPTS = "Any corpus that ingest takes. Its documents' beginnings are the prom
 _PROMPT_TOKENS = "Tokens of each document that are its prompt: 32."
 _JUDGE = "A better model, of any tokenizer, that scores the samples. Repeatable, also later."
 _ORACLE = "A better model with the same tokenizer, for the oracle arms and kl_by_part."
-_BATCH = "Samples drawn at a time. Default: 32, or 256 on a GPU."
+_BATCH = "Samples drawn at a time. Default: 32, or up to 256 on a GPU."
 _AS_IN_INGEST = {field.name: option for field, option in declared(Request)}
 _LENGTH = must("a whole number from 0 up", lambda n: isinstance(n, int) and n >= 0)
 

@@ -3,21 +3,18 @@
 So a sample's rows have their numbers before any other sample is drawn, and shards need not meet.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
 
-from numpy.typing import NDArray
-
 from tailwh.ingest.members import Member
-from tailwh.ingest.stages import Block, TokenSequence
+from tailwh.ingest.stages import Block, Measure, Scores, TokenSequence
 from tailwh.ingest.text.planner import windows_of
-from tailwh.ingest.write import tables
 from tailwh.ingest.write.writer import Writer
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Output
-from tailwh.warehouse.storage.parts import read_part, to_table
+from tailwh.warehouse.storage.parts import read_part
 from tailwh.warehouse.storage.ranges import Range
 
 _SMALLEST_UNIT_BITS, _LARGEST_UNIT_BITS, _UNITS_PER_DOUBLING_BITS = 5, 10, 4
@@ -86,31 +83,15 @@ class Slots:
             if first <= record["doc"] < end
         ]
 
-    def open(self, member: Member, stack: ExitStack) -> None:
+    def open(self, measure: Measure, member: Member, stack: ExitStack) -> None:
         """What was written is committed when the stack closes, also after an error or Ctrl-C."""
-        checkpoint, tokenizer, _ = member
-        self._writer = Writer(self.output, checkpoint.label, checkpoint.dtype, tokenizer.texts)
+        model, tokenizer, _ = member
+        self._writer = Writer(self.output, measure, model.label, model.dtype, tokenizer.texts)
         stack.callback(self._writer.committer.close)
 
-    def write(
-        self,
-        block: Block,
-        documents: Range,
-        values: NDArray[Any] | None,
-        extras: Mapping[str, Any] | None,
-        facts: Mapping[str, Any],
-    ) -> None:
-        """`values` is None if none of these documents has a row."""
+    def write(self, block: Block, documents: Range, scores: Scores) -> None:
         start, end = (doc * self.capacity for doc in documents)
-        if values is not None:
-            return self._writer.add(block, start, end, values, extras, **facts)
-        made, count = {}, documents[1] - documents[0]
-        if self.output.kind == "tokens":
-            made["documents"] = to_table("documents", tables.document_columns(block, start, end))
-        summary = {"start": start, "end": end, "rows": 0, "documents": count, "scored_documents": 0}
-        summary |= {"first_doc": documents[0], "first_doc_row": start}
-        return self._writer.committer.add(made, summary | dict(facts))
+        self._writer.add(block, start, end, scores, {})
 
     def commit(self) -> None:
-        self._writer.committer.flush()
-        self._writer.committer.flush()  # waits for the first
+        self._writer.committer.commit()

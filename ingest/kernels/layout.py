@@ -1,7 +1,7 @@
 """What a reducer returns: float32 values for each row. Ids and counts are exact below 2²⁴."""
 
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ ZERO_VARENTROPY = 1e-30
 # A tail that weighs less, beside the head's last token, keeps its levels at the bins' centres.
 NO_TAIL_WEIGHT = 1e-20
 OPENS_WORD, ENDS_TEXT = 1, 2  # classes of token; all others are 0
+
+Fetch = Callable[[Any], NDArray[Any]]
 
 
 class Layout:
@@ -42,7 +44,9 @@ class Layout:
         """A view of one column of an array or a tensor: (rows, its length)."""
         return values[:, self.index[name] : self.index[name] + self.lengths[name]]
 
-    def to_columns(self, values: NDArray[np.float32]) -> dict[str, Any]:
+    def to_columns(self, values: Any, fetch: Fetch = np.asarray) -> dict[str, Any]:
+        """`values` is an array, or a tensor on a device from which `fetch` copies."""
+        values = np.ascontiguousarray(fetch(values.T)).T  # each column in one piece
         columns: dict[str, Any] = {}
         for column in self.columns:
             flat = self.of(values, column.name).clip(*column.bounds).ravel()
@@ -52,29 +56,37 @@ class Layout:
             elif column.type == "FLOAT":
                 columns[column.name] = pa.array(flat, mask=np.isnan(flat))
             else:
-                columns[column.name] = flat.astype(bool if column.type == "BOOLEAN" else np.int32)
+                with np.errstate(invalid="ignore"):  # a broken row, which the writer refuses
+                    kind = bool if column.type == "BOOLEAN" else np.int32
+                    columns[column.name] = flat.astype(kind)
         return columns
 
 
 class SpectrumLayout(Layout):
     """Lists are padded: the head with infinite depths, the others with zeros."""
 
-    def to_columns(self, values: NDArray[np.float32]) -> dict[str, Any]:
-        usable = ~np.isnan(self.of(values, "top_logprob"))
+    def to_columns(self, values: Any, fetch: Fetch = np.asarray) -> dict[str, Any]:
+        """The padding, which is most of a row, is dropped before anything is fetched."""
+        usable = self.of(values, "top_logprob") <= np.inf  # not NaN
         head = usable & (self.of(values, "head_depths") < np.inf)
         tail = usable & (self.of(values, "tail_counts") > 0)
-        kept = {"top_ids": head[:, :TOP_IDS], "head_depths": head}
-        kept |= {"tail_depths": tail, "tail_counts": tail}
+        lists = {
+            ("top_ids",): head[:, :TOP_IDS],
+            ("head_depths",): head,
+            ("tail_depths", "tail_counts"): tail,
+        }
+        types = {column.name: column.type for column in self.columns}
         columns = {}
-        for column in self.columns:
-            padded = self.of(values, column.name)
-            if column.name in kept:
-                flat = padded[kept[column.name]].astype("f4" if column.type == "FLOAT[]" else "i4")
-                offsets = np.r_[0, np.count_nonzero(kept[column.name], 1).cumsum()].astype("i4")
-                columns[column.name] = pa.ListArray.from_arrays(offsets, flat)
-            else:
-                columns[column.name] = pa.array(padded[:, 0], mask=~usable[:, 0])
-        return columns
+        for names, kept in lists.items():
+            offsets = np.r_[0, fetch(kept.sum(1)).cumsum()].astype(np.int32)
+            for name in names:
+                items = fetch(self.of(values, name)[kept])
+                items = items if types[name] == "FLOAT[]" else items.astype(np.int32)
+                columns[name] = pa.ListArray.from_arrays(offsets, items)
+        unusable = ~fetch(usable[:, 0])
+        for name in types.keys() - columns.keys():
+            columns[name] = pa.array(fetch(self.of(values, name)[:, 0]), mask=unusable)
+        return {name: columns[name] for name in types}
 
 
 TOKEN_LAYOUT = Layout(STORED["tokens"])
@@ -114,3 +126,19 @@ class Reducer(NamedTuple):
     ]  # p, q, gold, width, floor
     spectra: Callable[["Tensor"], "Tensor"]
     boundaries: Callable[["Tensor", "Tensor", "Tensor"], "Tensor"]  # logits, gold, each id's class
+    # Faster than the three apart: kinds, logits, gold, uniforms and classes, to values by kind.
+    together: Callable[..., dict[str, "Tensor"]] | None = None
+
+    def of_one_model(
+        self,
+        kinds: Collection[str],
+        logits: "Tensor",
+        gold: "Tensor",
+        uniform: "Tensor",
+        classes: "Tensor | None",
+    ) -> dict[str, "Tensor"]:
+        """Some of tokens, spectra and boundaries. Only the last needs `classes`."""
+        if self.together:
+            return self.together(kinds, logits, gold, uniform, classes)
+        arguments = {"tokens": (gold, uniform), "spectra": (), "boundaries": (gold, classes)}
+        return {kind: getattr(self, kind)(logits, *arguments[kind]) for kind in kinds}

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
-from tailwh.ingest.model import devices, in_memory, loading, positions
+from tailwh.ingest.model import devices, hub_kernels, in_memory, loading, positions
 from tailwh.ingest.model.adapters import Adapter
 from tailwh.ingest.model.devices import Placement
 from tailwh.ingest.model.edits import Edits, find_edits
@@ -49,6 +50,7 @@ class Checkpoint:
     vocab_size: int
     hidden_size: int  # of the head's input
     parameters: int
+    cached_numbers: int  # the keys and values that generation keeps for each token
     context_limit: int | None
     stated_limit: int | None  # without what scaled RoPE adds
     switches: set[int]  # see positions.switches
@@ -64,6 +66,10 @@ class Checkpoint:
     @property
     def stem(self) -> str:
         return Path(self.label).name.lower().removesuffix(".gguf") or "model"
+
+    @property
+    def cache_bytes(self) -> int:
+        return devices.weight_bytes(self.cached_numbers, self.dtype)
 
     @property
     def variations(self) -> dict[str, Any]:
@@ -119,12 +125,23 @@ def _require_causal(label: str, config: Any) -> None:
     raise TailwhError(f"{label} is {kind}. Use a causal one, which predicts the next token.")
 
 
+def _cached_numbers(config: Any) -> int:
+    """0 for a model without attention. Sliding windows need less than this."""
+    heads = getattr(config, "num_attention_heads", None)
+    if not isinstance(heads, int) or not heads:
+        return 0
+    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 0) // heads
+    kept = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * getattr(config, "num_hidden_layers", 0) * np.max(kept) * np.max(size))
+
+
 def _shape(model: Any) -> dict[str, Any]:
     text, head = model.config.get_text_config(), model.get_output_embeddings()
     sizes = (getattr(module, "in_features", None) for module in (head.modules() if head else ()))
     return {
         "vocab_size": text.vocab_size,
         "hidden_size": next(filter(None, sizes), getattr(text, "hidden_size", 0)),
+        "cached_numbers": _cached_numbers(text),
         "context_limit": positions.context_limit(text),
         "stated_limit": positions.stated_limit(text),
         "switches": positions.switches(text),
@@ -166,7 +183,7 @@ def from_name(
         tokenizer = loading.read_tokenizer(files, name, trust_remote_code)
     for message in warned:
         notify(message)
-    (dtype,) = devices.choose_dtypes(devices.gpu_memories(device), [(found["parameters"], dtype)])
+    (dtype,) = devices.choose_dtypes(devices.gpus(device), [(found["parameters"], dtype)])
     return Checkpoint(
         name,
         files.version,
@@ -189,7 +206,7 @@ def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:
     _require_causal(label, loaded.config)
     dtype = dtype or str(loaded.dtype).removeprefix("torch.")
     version = in_memory.weights_version(model, label)
-    with full_precision():
+    with full_precision(), hub_kernels.set_aside(model):
         edits = find_edits(model)
     return Checkpoint(
         f"{label.rstrip('/')}-edited-{edits.id[:6]}" if edits.found else label,

@@ -2,19 +2,31 @@
 
 import math
 import platform
+from collections import Counter
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from tailwh.warehouse.errors import TailwhError, first_line
 
 _WEIGHT_SHARE = 0.75  # of a GPU's memory; the rest is for activations
 _SHARED_WEIGHT_SHARE = 0.9  # the most for a model and its oracle together
 _SPREAD_MARGIN = 1.1  # layers are not divided, so a spread model leaves gaps
+_LOGIT_SHARE = 1 / 32  # of a GPU's memory, for one chunk of logits
 _LEAST_BATCH, _MOST_BATCH = 2**11, 2**16
 # Parameters times tokens that take a slow device of each kind about ten seconds.
 _BLOCK_WORK = {"cpu": 6e11, "mps": 1e13}
 _GPU_BLOCK_WORK = 5e13
+
+
+class Gpu(NamedTuple):
+    """What decides a model's dtype there."""
+
+    memory: int  # all its bytes, since the free ones would vary
+    half: str = "bfloat16"  # the half precision that it computes quickly
 
 
 class Placement(NamedTuple):
@@ -55,32 +67,56 @@ def describe(device: torch.device) -> str:
     return f"{device.type} ({platform.machine()})"
 
 
-def gpu_memories(device: str) -> list[int]:
-    """The total bytes of each GPU that the device stands for. Free memory would vary."""
+def reducing_device(device: torch.device) -> torch.device:
+    """Where logits become values. MPS has no float64, and shares its memory with the CPU."""
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Without waiting for the device, as a copy from ordinary memory would."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is a GPU with tensor cores for that. A T4 or a V100 has them only for float16."""
+    return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
+
+
+def gpus(device: str) -> list[Gpu]:
+    """Those that the device stands for."""
     if device == "mps":
-        return [torch.mps.recommended_max_memory()]
+        return [Gpu(torch.mps.recommended_max_memory())]
     if kind_of(device) != "cuda" or not torch.cuda.is_available():
         return []
     indices = range(torch.cuda.device_count()) if device == "cuda" else [torch.device(device).index]
-    return [torch.cuda.get_device_properties(index).total_memory for index in indices]
+    found = (torch.device("cuda", index) for index in indices)
+    return [Gpu(_memory(gpu), "bfloat16" if has_bfloat16(gpu) else "float16") for gpu in found]
 
 
-def choose_dtypes(memories: list[int], models: list[tuple[int, str | None]]) -> list[str]:
+def _memory(gpu: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(gpu).total_memory)
+
+
+def choose_dtypes(gpus: list[Gpu], models: list[tuple[int, str | None]]) -> list[str]:
     """For models that are loaded together, each as its parameters and the dtype asked for.
 
     Float32 unless it cannot fit. The largest model gives way first.
     """
-    if not memories:
+    if not gpus:
         return [asked or "float32" for _, asked in models]
-    room = sum(memories)
+    room = sum(gpu.memory for gpu in gpus)
+    half = "bfloat16" if all(gpu.half == "bfloat16" for gpu in gpus) else "float16"
     chosen = [
-        asked or ("float32" if 4 * parameters <= _WEIGHT_SHARE * room else "bfloat16")
+        asked or ("float32" if 4 * parameters <= _WEIGHT_SHARE * room else half)
         for parameters, asked in models
     ]
     for index in sorted(range(len(models)), key=lambda index: -models[index][0]):
         needed = sum(weight_bytes(n, dtype) for (n, _), dtype in zip(models, chosen, strict=True))
         if needed > _SHARED_WEIGHT_SHARE * room and models[index][1] is None:
-            chosen[index] = "bfloat16"
+            chosen[index] = half
     return chosen
 
 
@@ -92,7 +128,7 @@ def place(device: str, sizes: list[int]) -> list[Placement]:
     """Models of these many bytes, on as few GPUs as hold them, and each on one if it can be."""
     if device != "cuda":
         return [Placement(device)] * len(sizes)
-    memories = gpu_memories(device)
+    memories = [gpu.memory for gpu in gpus(device)]
     used, placements = [0] * len(memories), {}
     for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
         placements[index] = _take(sizes[index], memories, used)
@@ -121,13 +157,27 @@ def _power_of_two(value: float, least: int, most: int) -> int:
     return 1 << (int(min(max(value, least), most)).bit_length() - 1)
 
 
-def choose_batch_tokens(device: torch.device, hidden_size: int) -> int:
-    """A power of two, so that small changes in free memory change no batch."""
-    if device.type != "cuda":
+def spare_bytes(models: list[torch.nn.Module]) -> int | None:
+    """What these models' weights leave of the fullest GPU that they are on; None without one.
+
+    Batches follow this and not the free memory, which depends on all that ran before.
+    """
+    used: Counter[torch.device] = Counter()
+    for weight in {weight for model in models for weight in model.parameters() if weight.is_cuda}:
+        used[weight.device] += weight.nbytes
+    return min((_memory(gpu) - size for gpu, size in used.items()), default=None)
+
+
+def choose_batch_tokens(spare: int | None, hidden_size: int) -> int:
+    if spare is None:
         return _LEAST_BATCH
     bytes_per_token = 64 * 4 * hidden_size
-    free = torch.cuda.mem_get_info(device)[0]
-    return _power_of_two(free / 2 / bytes_per_token, _LEAST_BATCH, _MOST_BATCH)
+    return _power_of_two(spare / 2 / bytes_per_token, _LEAST_BATCH, _MOST_BATCH)
+
+
+def choose_samples(spare: int, cache_bytes: int, most: int) -> int:
+    """Samples at a time, where each needs so many bytes for its keys and values."""
+    return _power_of_two(0.7 * spare / max(1, cache_bytes), 1, most)
 
 
 def choose_block_rows(
@@ -145,5 +195,5 @@ def choose_block_rows(
 def choose_chunk_rows(device: torch.device, vocab_size: int) -> int:
     """Rows of logits at a time: within the last cache on a CPU, enough to fill a GPU."""
     if device.type == "cuda":
-        return _power_of_two(2**27 / vocab_size, 256, 2048)
+        return _power_of_two(_LOGIT_SHARE * _memory(device) / 4 / vocab_size, 256, 8192)
     return _power_of_two(2**23 / vocab_size, 64, 512)

@@ -17,11 +17,13 @@ from transformers import DynamicCache, PreTrainedModel
 
 from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
+from tailwh.ingest.model import devices
 from tailwh.ingest.model.patches import patched_forward
 from tailwh.ingest.model.probes import HALF
 
 _TANH_GELUS = {"NewGELUActivation", "FastGELUActivation", "GELUTanh"}
 _CPU_BAND = 64
+_GPU_PROBE = 256  # tokens, which cost little there and steady the mean error
 _NO_MASK = (1, 1, 1, 1)
 _CACHE_NAMES = ("cache", "cache_params", "past_key_values")
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
@@ -73,16 +75,25 @@ def _neo_attention(
     **others: Any,
 ) -> Any:
     """GPT-Neo's scores are unscaled. Fused attention sums them in float32, as its own code does."""
-    if layer_past is not None or attention_mask is None or attention_mask.shape != _NO_MASK:
+    is_whole = layer_past is None and getattr(attention_mask, "shape", None) == _NO_MASK
+    # In a step of generation, its own code would wait for a GPU at every layer.
+    is_step = layer_past is not None and hidden_states.shape[1] == 1 and hidden_states.is_cuda
+    if not (is_whole or is_step):
         others |= {"attention_mask": attention_mask, "layer_past": layer_past}
         return type(module).forward(module, hidden_states, **others)
     query, key, value = (
         projection(hidden_states).unflatten(2, (module.num_heads, -1)).transpose(1, 2)
         for projection in (module.q_proj, module.k_proj, module.v_proj)
     )
-    length = query.shape[2]
-    window = module.config.window_size if module.attention_type == "local" else length
-    mixed = _attention(query, key, value, window)
+    if is_step:
+        key, value = layer_past.update(key, value, module.layer_id)
+    window = module.config.window_size if module.attention_type == "local" else key.shape[2]
+    if is_step:
+        mask = None if attention_mask is None else attention_mask[..., -window:]
+        key, value = key[:, :, -window:], value[:, :, -window:]
+        mixed = functional.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
+    else:
+        mixed = _attention(query, key, value, window)
     return module.out_proj(mixed.transpose(1, 2).flatten(2)), None
 
 
@@ -96,9 +107,10 @@ def replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
     setattr(module, name, forward)
 
 
-def probe_length(config: Any) -> int:
+def probe_length(config: Any, device: torch.device) -> int:
     """Long enough to reach every replaced code path."""
-    return config.window_size + 8 if config.model_type == "gpt_neo" else CPU_ATTENTION_FROM
+    length = config.window_size + 8 if config.model_type == "gpt_neo" else CPU_ATTENTION_FROM
+    return max(length, _GPU_PROBE) if device.type == "cuda" else length
 
 
 class RepeatedKeys(TorchFunctionMode):
@@ -112,17 +124,22 @@ class RepeatedKeys(TorchFunctionMode):
         grouped = func is functional.scaled_dot_product_attention and options.get("enable_gqa")
         if grouped and len(args) >= 3 and not _fuses_grouped_queries(args[0]):
             query, key, value, *rest = args
-            groups = query.shape[1] // key.shape[1]
+            groups, options = query.shape[1] // key.shape[1], options | {"enable_gqa": False}
+            unmasked = not rest and options.get("attn_mask") is None
+            if query.shape[2] == 1 and unmasked and not options.get("is_causal"):
+                # In a step of generation, a group's heads can pass as one head's queries.
+                folded = query[:, :, 0].unflatten(1, (-1, groups))
+                return func(folded, key, value, **options).flatten(1, 2)[:, :, None]
             key, value = (
                 tensor[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2)
                 for tensor in (key, value)
             )
-            return func(query, key, value, *rest, **options | {"enable_gqa": False})
+            return func(query, key, value, *rest, **options)
         return func(*args, **options)
 
 
 def _fuses_grouped_queries(query: Tensor) -> bool:
-    return query.dtype in HALF and torch.cuda.get_device_capability(query.device)[0] >= 8
+    return query.dtype in HALF and devices.has_bfloat16(query.device)
 
 
 def frugal_attention(device: torch.device) -> AbstractContextManager[Any]:

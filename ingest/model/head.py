@@ -7,12 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tailwh.ingest.model import devices, products
+
 _ALIGNMENT = 64  # of the vocabulary, for the tensor cores
 
+Projection = Callable[[Tensor], Tensor]
 
-def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+
+def _projection(weight: Tensor, bias: Tensor | None, *, split: bool) -> Projection:
     bias = None if bias is None else bias.float()
-    if weight.is_cuda and weight.dtype != torch.float32:
+    if split:
+        return _split_projection(weight, bias)
+    is_fast = weight.dtype == torch.float16 or devices.has_bfloat16(weight.device)
+    if weight.is_cuda and weight.dtype != torch.float32 and is_fast:
         return _half_precision_projection(weight, bias)
     weight = weight.float()
     if weight.is_cpu:
@@ -23,9 +30,19 @@ def _projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tenso
     return lambda hidden: functional.linear(hidden.float(), weight, bias)
 
 
-def _half_precision_projection(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
-    width, extra = len(weight), -len(weight) % _ALIGNMENT
-    aligned = functional.pad(weight, (0, 0, 0, extra)) if extra else weight
+def _aligned(weight: Tensor) -> Tensor:
+    extra = -len(weight) % _ALIGNMENT
+    return functional.pad(weight, (0, 0, 0, extra)) if extra else weight
+
+
+def _split_projection(weight: Tensor, bias: Tensor | None) -> Projection:
+    width, parts = len(weight), _aligned(products.weight_parts(weight, products.count(weight)))
+    bias = None if bias is None else functional.pad(bias, (0, len(parts) - width))
+    return lambda hidden: products.multiply(hidden.float(), parts, bias)[:, :width]
+
+
+def _half_precision_projection(weight: Tensor, bias: Tensor | None) -> Projection:
+    width, aligned = len(weight), _aligned(weight)
 
     def project(hidden: Tensor) -> Tensor:
         # Half-precision products are exact in float32, so this equals upcasting first.
@@ -43,11 +60,17 @@ class Head:
     """logits = cap · tanh(scale · (hidden · weightᵀ + bias) / cap). It needs no model."""
 
     def __init__(
-        self, weight: Tensor, bias: Tensor | None, scale: float = 1.0, cap: float | None = None
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        scale: float = 1.0,
+        cap: float | None = None,
+        *,
+        split: bool = False,
     ) -> None:
         self._weight = weight.detach()
         self._bias = None if bias is None else bias.detach()
-        self._scale, self._cap = scale, cap
+        self._scale, self._cap, self._split = scale, cap, split
         self.device = weight.device
         self.width, self.hidden_size = weight.shape
 
@@ -66,9 +89,15 @@ class Head:
         cap = float(tensors["cap"]) if "cap" in tensors else None
         return cls(tensors["weight"].to(device), bias, float(tensors["scale"]), cap)
 
+    def with_split_products(self) -> "Head":
+        """The same head where those gain nothing."""
+        if self._weight.dtype != torch.float32 or not products.gains(self.device):
+            return self
+        return Head(self._weight, self._bias, self._scale, self._cap, split=True)
+
     @cached_property
-    def _project(self) -> Callable[[Tensor], Tensor]:
-        return _projection(self._weight, self._bias)
+    def _project(self) -> Projection:
+        return _projection(self._weight, self._bias, split=self._split)
 
     def finish(self, logits: Tensor) -> Tensor:
         """Cohere's and Granite's scales and Gemma's soft cap, in place."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 
+from tailwh.ingest.model import hub_kernels
 from tailwh.ingest.model.devices import Placement
 from tailwh.ingest.model.files import ModelFiles, loading_errors
 from tailwh.warehouse.errors import Notify, TailwhError
@@ -102,8 +103,8 @@ def auto_classes(config: Any, label: str) -> list[str]:
 
 
 def empty_model(auto_class: str, config: Any, trust_remote_code: bool) -> Any:
+    auto = hub_kernels.imported_offline(auto_class, config)
     with torch.device("meta"):
-        auto = getattr(transformers, auto_class)
         return auto.from_config(config, trust_remote_code=trust_remote_code)
 
 
@@ -122,11 +123,12 @@ def read_weights(
         options["attn_implementation"] = "eager"  # fused attention has no cap on its scores
     if files.gguf and hasattr(transformers, "GgufConfig"):
         options["quantization_config"] = transformers.GgufConfig(dequantize=True)
-    model, report = getattr(transformers, auto_class).from_pretrained(
+    model, report = hub_kernels.imported_offline(auto_class, config).from_pretrained(
         files.location,
         **options,
         dtype=dtype,
         trust_remote_code=trust_remote_code,
+        use_kernels=False,
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that the report names them
     )

@@ -42,6 +42,28 @@ class Float32Head(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+class _Float64(TorchFunctionMode):
+    """Each weight is widened only while it is used, so the model needs no second copy."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", None), kwargs or {}
+        if name in _NEED_ONE_DTYPE | {"baddbmm", "conv1d", "scaled_dot_product_attention"}:
+            args, kwargs = tree_map_only(Tensor, _widened, (args, kwargs))
+        result = func(*args, **kwargs)
+        return _widened(result) if name == "embedding" else result
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.double() if tensor.dtype == torch.float32 else tensor
+
+
+def float64_logits(model: Any, ids: Tensor) -> Tensor:
+    """Of a float32 model."""
+    with _Float64():
+        logits: Tensor = model(input_ids=ids, use_cache=False)[0]
+    return logits
+
+
 def own_logits(model: Any, ids: Tensor, **arguments: Any) -> Tensor:
     """(batch, length, width), in float32."""
     with ExitStack() as stack:

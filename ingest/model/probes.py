@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tailwh.ingest.model import positions
+from tailwh.ingest.model import hub_kernels, positions
 from tailwh.warehouse.errors import TailwhError
 
 HALF = (torch.bfloat16, torch.float16)
@@ -18,6 +18,7 @@ def evaluating(model: Any, undo: ExitStack) -> None:
     for module in model.modules():
         undo.callback(setattr, module, "training", module.training)
     model.eval()
+    undo.enter_context(hub_kernels.set_aside(model))
     positions.forget_earlier_inputs(model, undo)
 
 

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from tailwh.ingest.kernels.layout import broken_logits
-from tailwh.ingest.model import fast_body, probes
+from tailwh.ingest.model import fast_body, probes, products
 from tailwh.ingest.model.edits import Edits
 from tailwh.ingest.model.head import Head
-from tailwh.ingest.model.own_logits import own_logits
+from tailwh.ingest.model.own_logits import float64_logits, own_logits
 from tailwh.ingest.model.separating import Inseparable, find_head
 from tailwh.ingest.model.sharing import Sharing, why_alone
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
 
 _SHORT_PROBE = 16
 _TOLERANCE = 1e-3  # of total variation
+_EXACT = 1e-4  # of total variation from float64, or twice float32's own if that is more
 _LAYER_TOLERANCE = 4  # units of rounding, for one layer in half precision
 _FAILURES = (Inseparable, RuntimeError, TypeError, AttributeError, ValueError, LookupError)
 _SAME_NUMBERS = "That is slower, and does not change the numbers."
@@ -58,16 +59,18 @@ class SplitModel:
         self.device: torch.device = model.device
         self.head: Callable[[Tensor], Tensor] = Tensor.float
         self.is_split = self._fast = False
+        self.arithmetic = str(model.dtype).removeprefix("torch.")
         self._arguments: Callable[[], dict[str, Any]] = dict
 
-        probe = probes.random_ids(model, max(2, min(fast_body.probe_length(config), limit)))
+        length = fast_body.probe_length(config, self.device)
+        probe = probes.random_ids(model, max(2, min(length, limit)))
         own = own_logits(model, probe)[0]
         self.width: int = own.shape[1]
         self.hidden_size: int = getattr(config, "hidden_size", None) or self.width
         if len(own) != probe.shape[1]:
             raise TailwhError(f"{label} adds virtual tokens, which shift positions. Remove them.")
         if own.softmax(-1).isnan().any():
-            raise broken_logits(label, str(model.dtype).removeprefix("torch."), "on a probe")
+            raise broken_logits(label, self.arithmetic, "on a probe")
         self.sharing = self._find_sharing(min(len(own), _SHORT_PROBE), edits, label, notify)
         try:
             head = find_head(model, probe[:, :_SHORT_PROBE])
@@ -80,12 +83,15 @@ class SplitModel:
             notify(
                 f"{label} runs on its own forward pass up to the head: {slower}. {_SAME_NUMBERS}"
             )
+        elif self._fast and (problem := self._try_split_products(head, probe, own, undo)):
+            notify(f"{label} runs without split bfloat16 products: {problem}. That is slower.")
 
     @property
     def path(self) -> str:
         if not self.is_split:
             return "its own forward pass"
-        return f"{'faster' if self._fast else 'its own'} layers, and a separate float32 head"
+        layers = f"{'faster' if self._fast else 'its own'} layers in {self.arithmetic}"
+        return f"{layers}, and a separate float32 head"
 
     def body(self, ids: Tensor) -> Tensor:
         return self.states(ids)
@@ -131,7 +137,7 @@ class SplitModel:
             with ExitStack() as patches:
                 try:
                     self._try_fast_body(head, probe, own, patches, with_arguments=with_arguments)
-                except _FAILURES as error:
+                except Exception as error:  # Triton's compiler has kinds of its own
                     problem = first_line(error)
                     continue
                 undo.enter_context(patches.pop_all())
@@ -150,6 +156,29 @@ class SplitModel:
         self._arguments = fast_body.extra_arguments(self.model) if with_arguments else dict
         with _layer_by_layer(outputs) if half else nullcontext():
             self._compare(head, probe, own)
+
+    def _try_split_products(
+        self, head: Head, probe: Tensor, own: Tensor, undo: ExitStack
+    ) -> str | None:
+        """Uses them where they gain, if they are as good as float32. Says why if they are not."""
+        if not (layers := list(filter(products.applies, self.model.modules()))):
+            return None
+        head = head.with_split_products()
+
+        def put_in(stack: ExitStack) -> None:
+            for layer in layers:
+                fast_body.replace_forward(layer, products.faster(layer), stack)
+
+        try:
+            with ExitStack() as trial:
+                put_in(trial)
+                ours = head(self._head_input(probe, {})[0])
+            _require_exact(ours, own, lambda: float64_logits(self.model, probe)[0])
+        except Exception as error:
+            return first_line(error)
+        put_in(undo)
+        self.head, self.arithmetic = head, products.ARITHMETIC
+        return None
 
     def _own_outputs(self, probe: Tensor) -> dict[Any, deque[Tensor]]:
         """Of each layer that the fast path replaces."""
@@ -174,6 +203,19 @@ class SplitModel:
         if unsteady and distance <= 2 * probes.distance(own_logits(self.model, probe)[0], own):
             return
         raise Inseparable(f"the fast path differs from it by {distance:.2g} in total variation")
+
+
+def _require_exact(ours: Tensor, own: Tensor, in_float64: Callable[[], Tensor]) -> None:
+    # So near to float32, it is within the limit whatever float32's own error is.
+    if probes.distance(ours.double(), own.double()) <= _EXACT / 2:
+        return
+    truth = in_float64()
+    distance, own_distance = (probes.distance(side.double(), truth) for side in (ours, own))
+    if not distance <= max(_EXACT, 2 * own_distance):
+        raise Inseparable(
+            f"they differ from float64 by {distance:.2g} in total variation, and float32 by "
+            f"{own_distance:.2g}"
+        )
 
 
 def _layer_by_layer(outputs: dict[Any, deque[Tensor]]) -> ExitStack:

@@ -14,6 +14,7 @@ from tailwh.ingest.claims import Claims
 from tailwh.ingest.replay import filling, stored
 from tailwh.ingest.replay.sources import Source, Sources, kept_states, spans
 from tailwh.ingest.replay.stored import Piece
+from tailwh.ingest.sampling.fingerprint import fingerprint
 from tailwh.ingest.stages import Observer
 from tailwh.ingest.write.committer import Committer
 from tailwh.warehouse.errors import TailwhError
@@ -35,11 +36,9 @@ _TYPES = {
 
 def _fingerprint(function: Function) -> str:
     """Of its code, and of all that it refers to. What cannot be hashed is always computed anew."""
-    from datasets.fingerprint import Hasher
-
     try:
-        return str(Hasher.hash(function))
-    except Exception:  # pickling runs the user's code, which may raise anything
+        return fingerprint(function)
+    except TailwhError:
         return uuid.uuid4().hex
 
 

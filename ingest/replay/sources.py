@@ -46,7 +46,7 @@ class Source:
     tokenizer_size: int
 
     def logits(self, rows: Ints) -> Tensor:
-        return self.head(torch.from_numpy(self.states.take(rows)).to(self.device))
+        return self.head(devices.upload(self.states.take(rows), self.device))
 
     def reproduces(self, logits: Tensor, keys: Any) -> bool:
         gold = torch.from_numpy(keys["token_id"].copy()).to(logits.device)
@@ -92,7 +92,7 @@ def _scored(scorer: Scorer, planner: Planner, wanted: list[Range]) -> Iterator[S
     for block in planner.blocks():
         if here := ranges.within(wanted, block.start, block.end):
             scores = scorer.score(Task(block.windows, {_HIDDEN: here}))
-            yield scores.rows(_HIDDEN), scores.values(_HIDDEN, block.start, block.end)
+            yield scores.result(_HIDDEN, block.start, block.end)
 
 
 class Sources:
@@ -128,7 +128,8 @@ class Sources:
 
     def from_states(self, run: Output, states: Output, wanted: list[Range]) -> Source:
         pieces = read_part(states.ledger, states.ledger.live[0], "head")["data"].to_pylist()
-        head = Head.from_tensors(load(b"".join(pieces)), self.device)
+        # Split products are finer than the states' own 16 bits.
+        head = Head.from_tensors(load(b"".join(pieces)), self.device).with_split_products()
         size = (run.manifest | run.ledger.notes)["tokenizer_size"]
         return Source(run, Cursor(_restored(states, wanted), run.run), head, self.device, size)
 

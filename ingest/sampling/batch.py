@@ -52,7 +52,8 @@ class SampleBatch:
     def __init__(self, settings: Settings, samples: Ints, prompts: list[list[Ints]]) -> None:
         """`prompts` has, for each decoder, the ids before each sample."""
         self.settings, self.samples, self._prompts = settings, samples, prompts[0]
-        self.device = devices.describe(settings.decoders[0].split.device)
+        self._device = devices.reducing_device(settings.decoders[0].split.device)
+        self._unread: list[tuple[Decoder, int, Tensor]] = []  # whether each position was sound
         keys = np.array([prompt.tobytes().hex() for prompt in self._prompts], object)
         _, distinct, self._prompt_of = np.unique(keys, return_index=True, return_inverse=True)
         self._started = [
@@ -63,26 +64,35 @@ class SampleBatch:
     def _position(self, decodings: list[Decoding], live: Ints, chosen: Ints, pos: int) -> Position:
         states, logits = [], []
         for decoder, decoding in zip(self.settings.decoders, decodings, strict=True):
-            states.append(decoding.states[torch.from_numpy(chosen).to(decoding.states.device)])
-            device = self.settings.decoders[0].split.device  # MPS has no float64
-            logits.append(
-                decoder.split.head(states[-1]).to("cpu" if device.type == "mps" else device)
-            )
-            if not logits[-1].amax(1).isfinite().all():
+            states.append(decoding.states[devices.upload(chosen, decoding.states.device)])
+            own = decoder.split.head(states[-1]).to(self._device)
+            # The verdict comes back with the tokens. Until then, NaN must not reach a sampler.
+            sound = own.amax(1).isfinite().all()
+            self._unread.append((decoder, pos, sound))
+            logits.append(own.where(sound, 0))
+        return Position(pos, live[chosen], states, logits)
+
+    def _download(self, drawn: Tensor) -> Ints:
+        """The one wait for the device at each position."""
+        unread, self._unread = self._unread, []
+        verdicts = [sound.long()[None] for *_, sound in unread]
+        values = torch.cat([*verdicts, drawn]).cpu().numpy()
+        for (decoder, pos, _), sound in zip(unread, values, strict=False):
+            if not sound:
                 dtype = str(decoder.split.model.dtype).removeprefix("torch.")
                 raise broken_logits(decoder.label, dtype, f"at position {pos} of a sample")
-        return Position(pos, live[chosen], states, logits)
+        return values[len(unread) :]
 
     def _draw(self, at: Position, chain: Chain | None, tokens: Ints) -> Position:
         """Where `tokens` has this position already, that token is taken and not drawn again."""
         settings, model = self.settings, at.logits[0]
-        given = torch.from_numpy(tokens[at.rows, at.pos]).to(model.device)
+        given = devices.upload(tokens[at.rows, at.pos], self._device)
         if chain is None:
             return at._replace(drawn=given)
 
         def ids(row: int) -> Tensor:
             sequence = np.concatenate([self._prompts[row], tokens[row, : at.pos]])
-            return torch.from_numpy(sequence).to(model.device)
+            return devices.upload(sequence, self._device)
 
         context = Context(
             at.rows.tolist(), ids, at.logits[-1], settings.shared, lambda: settings.directions
@@ -94,13 +104,17 @@ class SampleBatch:
         steps = step_columns(model, sampled, prob, drawn).nan_to_num(math.nan, neginf=math.nan)
         return at._replace(drawn=drawn, steps=steps)
 
-    def run(self, sampler: Sampler | None, stored: Mapping[int, Ints]) -> Iterator[Position]:
-        """Samples that are `stored` keep their tokens. If all are, the sampler may be None."""
-        settings, limit = self.settings, self.settings.new_tokens
-        tokens = np.full((len(self.samples), limit), -1)
+    def tokens(self, stored: Mapping[int, Ints]) -> Ints:
+        """(samples, new tokens): those that are stored, and −1 elsewhere."""
+        tokens = np.full((len(self.samples), self.settings.new_tokens), -1)
         for row, sample in enumerate(self.samples):
             given = stored.get(sample, ())
             tokens[row, : len(given)] = given
+        return tokens
+
+    def run(self, sampler: Sampler | None, tokens: Ints) -> Iterator[Position]:
+        """Fills in `tokens`. If they are all there, the sampler may be None."""
+        settings, limit = self.settings, self.settings.new_tokens
         chain = Chain(sampler) if sampler else None
         lengths = np.full(len(tokens), limit)
         live = np.arange(len(tokens))  # the rows of the batch that the decodings hold
@@ -110,17 +124,18 @@ class SampleBatch:
             if len(closing := np.flatnonzero(lengths[live] == pos)):
                 yield self._position(decodings, live, closing, pos)
             if not len(going := np.flatnonzero(lengths[live] > pos)):
+                self._download(torch.zeros(0, dtype=torch.int64, device=self._device))
                 return
             at = self._draw(self._position(decodings, live, going, pos), chain, tokens)
             assert at.drawn is not None
-            tokens[at.rows, pos] = drawn = at.drawn.cpu().numpy()
+            tokens[at.rows, pos] = drawn = self._download(at.drawn)
             lengths[at.rows[np.isin(drawn, list(settings.end_ids))]] = pos + 1
             self._require_shared(drawn)
             yield at
             if len(going) <= (1 - _IDLE_SHARE) * len(live):
                 live = live[going]
                 decodings = [old.select(going, limit - pos, keep=False) for old in decodings]
-            latest = torch.from_numpy(tokens[live, pos].clip(min=0))
+            latest = tokens[live, pos].clip(min=0)
             decodings = list(map(Decoder.advance, settings.decoders, decodings, [latest] * 2))
 
     def _require_shared(self, drawn: Ints) -> None:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from tailwh.ingest.sampling import arms, basis
 from tailwh.ingest.sampling.rules import RULES, entropy
 from tailwh.ingest.sampling.sampler import Sampler, Step
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import TailwhError, first_line
 
 _IMPOSSIBLE = -1e9  # some processors mask with a huge number rather than with −inf
 
@@ -26,11 +27,15 @@ class Context(NamedTuple):
     directions: Callable[[], Tensor]  # the head's leading singular directions
 
 
-def _own_copy(processor: Any) -> Any:
-    """Models and tokenizers that a processor holds are shared."""
+def _own_copy(processor: Any, device: torch.device) -> Any:
+    """Models and tokenizers that a processor holds are shared. Its tensors follow the logits."""
     held = getattr(processor, "__dict__", {}).values()
     large = (v for v in held if isinstance(v, torch.nn.Module) or hasattr(v, "get_vocab"))
-    return copy.deepcopy(processor, {id(value): value for value in large})
+    given: dict[int, Any] = {id(value): value for value in large}
+    for tensor in tree_leaves(list(held)):
+        if isinstance(tensor, Tensor) and tensor.device != device:
+            given[id(tensor)] = tensor.to(device)
+    return copy.deepcopy(processor, given)
 
 
 class Chain:
@@ -54,8 +59,16 @@ class Chain:
         step, rows = self._steps[index], []
         for row, sample in zip(logits.clone(), context.samples, strict=True):
             if (index, sample) not in self._processors:
-                self._processors[index, sample] = _own_copy(step.processor)
-            result = self._processors[index, sample](context.ids(sample)[None], row[None])
+                self._processors[index, sample] = _own_copy(step.processor, logits.device)
+            try:
+                result = self._processors[index, sample](context.ids(sample)[None], row[None])
+            except RuntimeError as error:
+                if "device" not in str(error):
+                    raise
+                raise TailwhError(
+                    f"{step.name} failed on scores that are on {row.device}: {first_line(error)}\n"
+                    "Move its tensors with .to(scores.device)."
+                ) from error
             if not isinstance(result, Tensor) or result.shape != (1, len(row)):
                 raise TailwhError(f"{step.name} must return scores of the shape that it was given.")
             if not _IMPOSSIBLE < result.max() < math.inf:

@@ -1,8 +1,8 @@
 """A model run one token at a time, on prompts of different lengths."""
 
 import copy
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers import DynamicCache
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 from transformers.pytorch_utils import Conv1D
 
-from tailwh.ingest.model import fast_body, probes
+from tailwh.ingest.model import devices, fast_body, probes
 from tailwh.ingest.model.split import SplitModel
 from tailwh.ingest.sampling.cache import selected
 from tailwh.ingest.stages import Ints
@@ -51,24 +51,38 @@ def _pack_weights(split: SplitModel, undo: ExitStack) -> None:
                 fast_body.replace_forward(module, _packed_forward(module), undo)
 
 
+@contextmanager
+def _padding_known(*, padded: bool) -> Iterator[None]:
+    """Or transformers would wait for the device, to see whether attention needs a mask."""
+    usual = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
+    known = {"allow_is_causal_skip": False} if padded else {"attention_mask": None}
+    ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = lambda **arguments: usual(**arguments | known)
+    try:
+        yield
+    finally:
+        del ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
+        if ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] is not usual:  # a user had put it there
+            ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = usual
+
+
 @dataclass
 class Decoding:
     """Sequences padded on the left, and the head's input for the token after each."""
 
     ids: Tensor  # (rows, length)
-    mask: Tensor  # 0 on the padding
+    padding: Ints  # of each row
     cache: Any
     states: Tensor
 
     def select(self, rows: Ints, room: int, *, keep: bool = True) -> "Decoding":
         """These rows, with room for so many more tokens. Without `keep`, this one is used up."""
-        index, cache = torch.from_numpy(rows).to(self.ids.device), copy.copy(self.cache)
+        index, cache = devices.upload(rows, self.ids.device), copy.copy(self.cache)
         if cache is not None:
             cache.layers = list(cache.layers) if keep else cache.layers
             for number, layer in enumerate(cache.layers):
                 cache.layers[number] = selected(layer, index, room)
         states = self.states[index.to(self.states.device)]
-        return Decoding(self.ids[index], self.mask[index], cache, states)
+        return Decoding(self.ids[index], self.padding[rows], cache, states)
 
 
 class Decoder:
@@ -95,10 +109,10 @@ class Decoder:
 
     def _try_cache(self, undo: ExitStack) -> str | None:
         prompts = [np.arange(1, length) % self.split.width for length in (7, 4)]
-        ids, mask = self._padded(prompts)
-        ones = torch.ones_like(mask)
+        ids, padding = self._padded(prompts)
+        none = np.zeros_like(padding)
         # The right logits, then those of a model that ignores its mask, or its cache.
-        inputs = (ids, mask), (ids, ones), (ids[:, -1:], ones[:, -1:])
+        inputs = (ids, padding), (ids, none), (ids[:, -1:], none)
         expected, *wrong = (self.split.head(self._uncached(*given)) for given in inputs)
         with ExitStack() as patches:
             try:
@@ -120,41 +134,44 @@ class Decoder:
         decoding = self.start([prompt[:-2] for prompt in reversed(prompts)])
         decoding = decoding.select(np.array([1, 0]), 2)
         for place in (-2, -1):
-            decoding = self.advance(decoding, torch.tensor([prompt[place] for prompt in prompts]))
+            decoding = self.advance(decoding, np.array([prompt[place] for prompt in prompts]))
         return self.split.head(decoding.states)
 
-    def _padded(self, prompts: list[Ints]) -> tuple[Tensor, Tensor]:
-        ids, mask = np.zeros((2, len(prompts), max(map(len, prompts))), np.int64)
+    def _padded(self, prompts: list[Ints]) -> tuple[Tensor, Ints]:
+        lengths = np.array(list(map(len, prompts)))
+        ids = np.zeros((len(prompts), lengths.max()), np.int64)
         for row, prompt in enumerate(prompts):
-            ids[row, -len(prompt) :], mask[row, -len(prompt) :] = prompt, 1
-        device = self.split.device
-        return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
+            ids[row, -len(prompt) :] = prompt
+        return devices.upload(ids, self.split.device), lengths.max() - lengths
 
-    def _uncached(self, ids: Tensor, mask: Tensor) -> Tensor:
-        rows = (row[real.bool()] for row, real in zip(ids, mask, strict=True))
+    def _uncached(self, ids: Tensor, padding: Ints) -> Tensor:
+        rows = (row[skipped:] for row, skipped in zip(ids, padding.tolist(), strict=True))
         return torch.stack([self.split.body(row[None])[0, -1].clone() for row in rows])
 
-    def _decoding(self, ids: Tensor, mask: Tensor, cache: Any, new: int) -> Decoding:
+    def _decoding(self, ids: Tensor, padding: Ints, cache: Any, new: int) -> Decoding:
         """The cache holds all but the `new` last tokens."""
         if cache is not None and not self.split.sharing.mixes_up_to(ids.shape[1]):
             self._tell_uncached("from here on, its RoPE changes with a sample's length")
             cache = None
         if cache is None:
-            return Decoding(ids, mask, None, self._uncached(ids, mask))
-        states = self.split.states(
-            ids[:, -new:],
-            attention_mask=mask,
-            position_ids=(mask.cumsum(1)[:, -new:] - 1).clamp(min=0),
-            use_cache=True,
-            **{self._cache_argument: cache},
-        )
-        return Decoding(ids, mask, cache, states[:, -1].clone())
+            return Decoding(ids, padding, None, self._uncached(ids, padding))
+        places = torch.arange(ids.shape[1], device=ids.device)
+        positions = places - devices.upload(padding, ids.device)[:, None]
+        with _padding_known(padded=bool(padding.any())):
+            states = self.split.states(
+                ids[:, -new:],
+                attention_mask=(positions >= 0).long(),
+                position_ids=positions[:, -new:].clamp(min=0),
+                use_cache=True,
+                **{self._cache_argument: cache},
+            )
+        return Decoding(ids, padding, cache, states[:, -1].clone())
 
     def start(self, prompts: list[Ints]) -> Decoding:
-        ids, mask = self._padded(prompts)
+        ids, padding = self._padded(prompts)
         cache = DynamicCache(config=self.split.model.config) if self._cached else None
-        return self._decoding(ids, mask, cache, ids.shape[1])
+        return self._decoding(ids, padding, cache, ids.shape[1])
 
-    def advance(self, decoding: Decoding, tokens: Tensor) -> Decoding:
-        ids = torch.column_stack([decoding.ids, tokens.to(decoding.ids.device)])
-        return self._decoding(ids, pad(decoding.mask, (0, 1), value=1), decoding.cache, 1)
+    def advance(self, decoding: Decoding, tokens: Ints) -> Decoding:
+        ids = torch.column_stack([decoding.ids, devices.upload(tokens, decoding.ids.device)])
+        return self._decoding(ids, decoding.padding, decoding.cache, 1)

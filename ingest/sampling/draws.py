@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from tailwh.ingest.model import devices
 from tailwh.ingest.stages import Ints
 
 _GROUP = 256
@@ -33,8 +34,8 @@ def uniforms(seed: int, samples: Ints, pos: int, count: int) -> NDArray[np.float
 def draw(prob: Tensor, seed: int, samples: Ints, pos: int) -> Tensor:
     """One id for each row of probabilities."""
     groups = math.ceil(prob.shape[1] / _GROUP)
-    times = torch.from_numpy(-np.log(uniforms(seed, samples, pos, _GROUP + groups)))
-    within, between = times.to(prob.device).split([_GROUP, groups], 1)
+    times = -np.log(uniforms(seed, samples, pos, _GROUP + groups))
+    within, between = devices.upload(times, prob.device).split([_GROUP, groups], 1)
     grouped = pad(prob, (0, groups * _GROUP - prob.shape[1])).unflatten(1, (groups, _GROUP))
     group = (grouped.sum(2) / between).argmax(1)
     members = grouped[torch.arange(len(prob), device=prob.device), group]

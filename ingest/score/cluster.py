@@ -96,10 +96,10 @@ class RayPool:
         self._threads = max(fitting, default=1)
         self._resources = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": self._threads}
 
-    def gpu_memories(self) -> list[int]:
+    def gpus(self) -> list[devices.Gpu]:
         if self.device != "cuda":
             return []
-        ask = ray.remote(**self._resources)(devices.gpu_memories)
+        ask = ray.remote(**self._resources)(devices.gpus)
         try:
             return list(ray.get(ask.remote(self.device)))
         except ray.exceptions.RayError as error:

@@ -6,6 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Protocol
 
+from tailwh.ingest.model import devices
 from tailwh.ingest.score.processes import ProcessPool
 from tailwh.ingest.score.scorer import Setup, open_scorer
 from tailwh.ingest.score.workers import Handle, Relay, in_order
@@ -17,7 +18,7 @@ class Pool(Protocol):
     device: str
     count: int
 
-    def gpu_memories(self) -> list[int]:
+    def gpus(self) -> list[devices.Gpu]:
         """Of one worker. They decide the dtype, which is part of a run's identity."""
 
     def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]: ...

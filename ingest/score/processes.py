@@ -72,8 +72,8 @@ class ProcessPool:
         if self.device == "cuda" and count > gpus:
             raise TailwhError(f"This machine has {gpus} GPUs, too few for {count} workers.")
 
-    def gpu_memories(self) -> list[int]:
-        return devices.gpu_memories(self.device)[:1]
+    def gpus(self) -> list[devices.Gpu]:
+        return devices.gpus(self.device)[:1]
 
     def workers(self, setup: Setup, stack: ExitStack) -> list[Handle]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -1,14 +1,12 @@
 """Windows in, scores out. The same code runs in one process and in every remote worker."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwh.ingest.kernels.choice import choose_reducer
@@ -19,11 +17,13 @@ from tailwh.ingest.model.head import Head
 from tailwh.ingest.model.opening import open_models
 from tailwh.ingest.model.sharing import Sharing
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
+from tailwh.ingest.score.results import Results
 from tailwh.ingest.stages import Ints, Measure, Scores, Task, Window
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
 
 _OF_STATES = ("states", "hidden")  # kept, or only passed on
+_OF_ONE_MODEL = ("tokens", "spectra", "boundaries")
 
 
 class Seat(NamedTuple):
@@ -57,6 +57,7 @@ class Scorer:
         self._sharing = Sharing.strictest(model.sharing for model in opened)
         models = self.models.values()
         self._device = next(iter(models)).device
+        self.reducing_device = devices.reducing_device(self._device)
         width = max(model.width for model in models)
         pairs = any(measure.kind == "pairs" for measure in setup.measures)
         self._reducer = choose_reducer(self._device, width, notify, pairs=pairs)
@@ -70,8 +71,10 @@ class Scorer:
             if kind == "boundaries"
         }
         # A model that is not split holds a whole batch of logits.
+        size = max(m.hidden_size if m.is_split else m.width // 8 for m in models)
+        self.spare_bytes = devices.spare_bytes([model.model for model in models])
         self.batch_tokens = setup.batch_tokens or devices.choose_batch_tokens(
-            self._device, max(m.hidden_size if m.is_split else m.width // 8 for m in models)
+            self.spare_bytes, size
         )
 
     def score(self, task: Task) -> Scores:
@@ -91,29 +94,32 @@ class Scorer:
             self._notify(f"Out of memory. Going on with --batch-tokens {self.batch_tokens}.")
 
     def _score(self, task: Task) -> Scores:
-        scores = Scores(devices.describe(self._device), self.batch_tokens)
+        results = Results(self.reducing_device)
         # Batches never depend on what is wanted, so a resumed or extended run repeats itself.
         everything = self._sharing.separate_closings(task.windows)
         for windows in self._plan([window for window in everything if len(window.scored)]):
             if measures := [m for m, rows in task.wanted.items() if _any_wanted(windows, rows)]:
-                self._score_batch(Batch(windows), measures, scores)
+                self._score_batch(Batch(windows), measures, results)
         boundaries = {m: rows for m, rows in task.wanted.items() if m.kind == "boundaries"}
         for windows in self._plan([window for window in everything if not len(window.scored)]):
             if measures := [m for m, rows in boundaries.items() if _any_wanted(windows, rows)]:
-                self._score_batch(Batch(windows), measures, scores)
-        for measure, wanted in task.wanted.items():
-            if measure.kind == "states" and wanted[0][0] == 0:
-                scores.extras[measure] = {"head": self.saved_head(measure.models[0])}
-        return scores
+                self._score_batch(Batch(windows), measures, results)
+        begun = [measure for measure, wanted in task.wanted.items() if wanted[0][0] == 0]
+        return self.finish(results, begun, self.batch_tokens)
+
+    def finish(self, results: Results, begun: Collection[Measure], batch_tokens: int) -> Scores:
+        """`begun` are the outputs whose first row is among the results."""
+        from safetensors.torch import save
+
+        with_states = (measure.models[0] for measure in begun if measure.kind == "states")
+        heads = {index: save(self._separable_head(index).tensors()) for index in with_states}
+        arithmetic = {index: model.arithmetic for index, model in self.models.items()}
+        device = devices.describe(self._device)
+        return Scores(device, batch_tokens, arithmetic, results.finish(), heads)
 
     def _plan(self, windows: list[Window]) -> list[list[Window]]:
         groups = self._sharing.groups(windows)
         return [batch for group in groups for batch in plan_batches(group, self.batch_tokens)]
-
-    def saved_head(self, index: int) -> bytes:
-        from safetensors.torch import save
-
-        return save(self._separable_head(index).tensors())
 
     def _separable_head(self, index: int) -> Head:
         if not isinstance(head := self.models[index].head, Head):
@@ -122,12 +128,6 @@ class Scorer:
                 "its body, so its states cannot be replayed. Leave out --keep states."
             )
         return head
-
-    def _upload(self, array: NDArray[Any]) -> Tensor:
-        tensor = torch.from_numpy(array)
-        if self._device.type == "cuda":
-            return tensor.pin_memory().to(self._device, non_blocking=True)
-        return tensor
 
     def _states(self, index: int, batch: Batch) -> Tensor:
         """(windows × length, hidden size)"""
@@ -139,13 +139,14 @@ class Scorer:
                 f"The tokenizer of {seat.checkpoint.label} gives token {tokens.max()}, but the "
                 f"model has only {model.width}. Use the tokenizer that it was trained with."
             )
-        return model.body(self._upload(tokens[:, :-1].copy()).to(model.device)).flatten(0, 1)
+        return model.body(devices.upload(tokens[:, :-1], model.device)).flatten(0, 1)
 
     def _chunks(
         self, states: dict[int, Tensor], places: Ints, *, project: bool = True
     ) -> Iterator[tuple[slice, dict[int, Tensor], dict[int, Tensor]]]:
         """Some of the places at a time, with each model's states and logits there."""
-        on_device, chunks = self._upload(places), -(-len(places) // self._chunk_rows)
+        on_device = devices.upload(places, self.reducing_device)
+        chunks = -(-len(places) // self._chunk_rows)
         for chunk in range(chunks):
             rows = slice(len(places) * chunk // chunks, len(places) * (chunk + 1) // chunks)
             hidden = {i: state[on_device[rows].to(state.device)] for i, state in states.items()}
@@ -155,49 +156,49 @@ class Scorer:
             yield rows, hidden, logits
             logits.clear()  # so that the next chunk reuses this memory
 
-    def _score_batch(self, batch: Batch, measures: list[Measure], scores: Scores) -> None:
-        gold = self._upload(batch.gold)
-        uniform = self._upload(uniforms(self._setup.seed, batch.doc, batch.pos))
+    def _score_batch(self, batch: Batch, measures: list[Measure], results: Results) -> None:
+        gold = devices.upload(batch.gold, self.reducing_device)
+        control = uniforms(self._setup.seed, batch.doc, batch.pos)
+        uniform = devices.upload(control, self.reducing_device)
         needed = {index for measure in measures for index in measure.models}
         states = {index: self._states(index, batch) for index in needed}
 
-        results: dict[Measure, list[Tensor]] = defaultdict(list)
         project = any(measure.kind not in _OF_STATES for measure in measures)
-        for rows, hidden, logits in self._chunks(states, batch.places, project=project):
-            for measure in measures:
-                if measure.kind in _OF_STATES:
-                    results[measure].append(hidden[measure.models[0]].float())
-                else:
-                    results[measure].append(self.reduce(measure, logits, gold[rows], uniform[rows]))
-        for measure, result in results.items():
-            scores.batches.setdefault(measure, []).append((batch.rows, _download(result)))
+        for some, hidden, logits in self._chunks(states, batch.places, project=project):
+            found = self.reduce(measures, hidden, logits, gold[some], uniform[some])
+            for measure, values in found.items():
+                results.add(measure, batch.rows[some], values)
+        for measure in (measure for measure in measures if measure.kind == "boundaries"):
+            (index,) = measure.models
+            for some, _, logits in self._chunks({index: states[index]}, batch.closing_places):
+                values = self.closing(index, logits[index])
+                results.add(measure.closings, batch.closed_rows[some], values)
 
-        for measure in measures:
-            if measure.kind == "boundaries" and len(batch.closed_rows):
-                closings = scores.extras.setdefault(measure, {}).setdefault("closings", [])
-                closings.append((batch.closed_rows, self._closings(measure, states, batch)))
-        if gold.is_cuda:
-            scores.copies.append(torch.cuda.current_stream(gold.device).record_event())
-
-    def _closings(self, measure: Measure, states: dict[int, Tensor], batch: Batch) -> NDArray[Any]:
-        (index,), result = measure.models, []
-        for _, _, logits in self._chunks({index: states[index]}, batch.closing_places):
-            no_gold = logits[index].new_zeros(len(logits[index]), dtype=torch.int64)
-            values = self.reduce(measure, logits, no_gold, no_gold)
-            result.append(values[:, LAYOUTS["boundaries"].index["opening"]].clamp(max=0))
-        return _download(result)
+    def closing(self, index: int, logits: Tensor) -> Tensor:
+        """The log of the mass that opens a word, from the logits after a document's last token."""
+        no_gold = logits.new_zeros(len(logits), dtype=torch.int64)
+        values = self._reducer.boundaries(logits, no_gold, self._classes[index])
+        return values[:, LAYOUTS["boundaries"].index["opening"]].clamp(max=0)
 
     def reduce(
-        self, measure: Measure, logits: dict[int, Tensor], gold: Tensor, uniform: Tensor
-    ) -> Tensor:
-        index = measure.models[0]
-        match measure.kind:
-            case "tokens":
-                return self._reducer.tokens(logits[index], gold, uniform)
-            case "spectra":
-                return self._reducer.spectra(logits[index])
-            case "boundaries":
-                return self._reducer.boundaries(logits[index], gold, self._classes[index])
+        self,
+        measures: Collection[Measure],
+        hidden: dict[int, Tensor],
+        logits: dict[int, Tensor],
+        gold: Tensor,
+        uniform: Tensor,
+    ) -> dict[Measure, Tensor]:
+        """From each model's states and logits at some rows."""
+        found = {m: hidden[m.models[0]].float() for m in measures if m.kind in _OF_STATES}
+        found |= {m: self._pair(m, logits, gold) for m in measures if m.kind == "pairs"}
+        for index, own in logits.items():
+            if kinds := [kind for kind in _OF_ONE_MODEL if Measure(kind, (index,)) in measures]:
+                classes = self._classes.get(index)
+                values = self._reducer.of_one_model(kinds, own, gold, uniform, classes)
+                found |= {Measure(kind, (index,)): values[kind] for kind in kinds}
+        return found
+
+    def _pair(self, measure: Measure, logits: dict[int, Tensor], gold: Tensor) -> Tensor:
         model, oracle = (logits[index] for index in measure.models)
         sizes = (self._setup.seats[index].tokenizer_size for index in measure.models)
         shared = min(*sizes, model.shape[1], oracle.shape[1])
@@ -208,17 +209,13 @@ class Scorer:
         classes = np.zeros(self.models[index].width, np.int8)
         known = self._setup.seats[index].word_classes[: len(classes)]
         classes[: len(known)] = known
-        return self._upload(classes)
+        return devices.upload(classes, self.reducing_device)
 
 
 def _any_wanted(windows: list[Window], wanted: list[ranges.Range]) -> bool:
     """A window without rows serves the row before it."""
     spans = ((w.row - (not len(w.scored)), w.row + len(w.scored)) for w in windows)
     return any(ranges.within(wanted, *span) for span in spans)
-
-
-def _download(chunks: list[Tensor]) -> NDArray[Any]:
-    return torch.cat(chunks).to("cpu", non_blocking=True).numpy()
 
 
 @contextmanager

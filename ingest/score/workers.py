@@ -45,9 +45,7 @@ class Worker:
         return self._scorer
 
     def _score(self, task: Task) -> Scores:
-        scores = self.load().score(task)
-        scores.wait()
-        return scores
+        return self.load().score(task).wait()
 
     def answer(self, message: Message) -> Answer:
         if isinstance(message, Task):

@@ -95,7 +95,7 @@ class Tokenizer:
         model, pieces = self._spec["model"], list(self._pieces)
         if ending := (model.get("end_of_word_suffix") or "").encode():
             pieces = [piece.replace(ending, b" ") for piece in pieces]
-        elif self.plain.implies_spaces and not self._byte_level and "▁" not in self._vocab:
+        elif not self._byte_level and "▁" not in self._vocab and self.plain.implies_spaces:
             continuing = (model.get("continuing_subword_prefix") or " ").encode()
             pieces = [
                 piece.removeprefix(continuing) if piece.startswith(continuing) else b" " + piece

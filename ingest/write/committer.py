@@ -1,6 +1,8 @@
 """Gathers scored blocks into parts, and commits them often enough that a crash costs little."""
 
+import os
 import time
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any
@@ -9,10 +11,11 @@ import pyarrow as pa
 
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Output
-from tailwh.warehouse.storage.parts import combine_summaries, commit_part
+from tailwh.warehouse.storage.parts import combine_summaries, commit_encoded, encode_part
 
 COMMIT_SECONDS = 10
 _COMMIT_BYTES = 2**28
+_THREADS = min(6, os.cpu_count() or 1)  # each holds a part while it encodes that
 
 
 class Committer:
@@ -21,12 +24,11 @@ class Committer:
         self._tables: list[dict[str, pa.Table]] = []
         self._summaries: list[dict[str, Any]] = []
         self._bytes, self._last_commit = 0, time.monotonic()
-        self._thread = ThreadPoolExecutor(1, "tailwh-commit")
-        self._commit: Future[None] | None = None
+        self._threads = ThreadPoolExecutor(_THREADS, "tailwh-commit")
+        self._commits: deque[Future[None]] = deque()
 
     def add(self, tables: dict[str, pa.Table], summary: dict[str, Any]) -> None:
-        if self._commit and self._commit.done():
-            self._await_commit()
+        self._await_commits(_THREADS)
         if self._summaries and not ranges.joins(self._summaries[-1]["end"], summary["start"]):
             self.flush()
         self._tables.append(tables)
@@ -38,27 +40,42 @@ class Committer:
 
     def flush(self) -> None:
         """Start a commit. It runs beside the next blocks, or a GPU would wait for Parquet."""
-        self._await_commit()
+        self._await_commits(_THREADS - 1)
         pending, summaries, self._tables, self._summaries = self._tables, self._summaries, [], []
         if pending:
-            self._commit = self._thread.submit(self._write, pending, combine_summaries(summaries))
+            summary, before = combine_summaries(summaries), list(self._commits)[-1:]
+            self._commits.append(self._threads.submit(self._write, pending, summary, before))
         self._bytes, self._last_commit = 0, time.monotonic()
 
-    def _write(self, pending: list[dict[str, pa.Table]], summary: dict[str, Any]) -> None:
+    def _write(
+        self,
+        pending: list[dict[str, pa.Table]],
+        summary: dict[str, Any],
+        before: list[Future[None]],
+    ) -> None:
+        """Parts are encoded side by side, but committed in order, so a crash leaves no gap."""
+        files = encode_part(
+            {
+                name: pa.concat_tables(piece[name] for piece in pending if name in piece)
+                for name in dict.fromkeys(chain(*pending))
+            }
+        )
+        for commit in before:
+            commit.result()
         if not self._output.exists():
             raise self._output.was_removed()
-        tables = {
-            name: pa.concat_tables(piece[name] for piece in pending if name in piece)
-            for name in dict.fromkeys(chain(*pending))
-        }
-        commit_part(self._output.store, self._output.folder, tables, summary)
+        commit_encoded(self._output.store, self._output.folder, files, summary)
 
-    def _await_commit(self) -> None:
-        commit, self._commit = self._commit, None
-        if commit:
-            commit.result()
+    def _await_commits(self, left: int) -> None:
+        """Until only so many are under way. It raises the error of any that has failed."""
+        while self._commits and (len(self._commits) > left or self._commits[0].done()):
+            self._commits.popleft().result()
+
+    def commit(self) -> None:
+        """Returns once all that was added is stored."""
+        self.flush()
+        self._await_commits(0)
 
     def close(self) -> None:
-        with self._thread:
-            self.flush()
-            self._await_commit()
+        with self._threads:
+            self.commit()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tailwh.ingest.stages import Block, Columns, Document, Ints, TokenSequence
+from tailwh.ingest.stages import Block, Columns, Document, Ints, Result, TokenSequence
 
 TokenTexts = Callable[[Ints], pa.Array]
 
@@ -44,12 +44,10 @@ def keys(block: Block, start: int, end: int) -> Columns:
     return {name: values[wanted] for name, values in columns.items()}
 
 
-def sparse(rows: Ints, given: list[tuple[Ints, Any]]) -> pa.Array:
+def sparse(rows: Ints, given: Result) -> pa.Array:
     """A value for each of these rows that has one, and NULL for the others."""
     values = np.full(len(rows), np.nan, np.float32)
-    for numbers, part in given:
-        inside = np.isin(numbers, rows)
-        values[np.searchsorted(rows, numbers[inside])] = part[inside]
+    values[np.searchsorted(rows, given.rows)] = given.values
     return pa.array(values, mask=np.isnan(values))
 
 

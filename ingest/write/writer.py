@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwh.ingest.kernels.layout import LAYOUTS, broken_logits
-from tailwh.ingest.stages import Block, Columns
+from tailwh.ingest.kernels.layout import broken_logits
+from tailwh.ingest.stages import Block, Columns, Measure, Scores
 from tailwh.ingest.write import states, tables
 from tailwh.ingest.write.committer import Committer
 from tailwh.warehouse.spectra import tiers
@@ -25,23 +25,25 @@ class Piece(NamedTuple):
     start: int
     end: int
     keys: Columns
-    values: NDArray[Any]
-    extras: Mapping[str, Any]
+    values: Any
+    scores: Scores
 
 
 class Writer:
-    def __init__(self, output: Output, label: str, dtype: str, texts: tables.TokenTexts) -> None:
+    def __init__(
+        self, output: Output, measure: Measure, label: str, dtype: str, texts: tables.TokenTexts
+    ) -> None:
         """`label` and `dtype` are the model's."""
-        self._kind, self._dtype, self._texts = output.kind, dtype, texts
+        self._measure, self._kind, self._dtype, self._texts = measure, output.kind, dtype, texts
         self._label = output.label if output.oracle_run else label
         self._spelt: NDArray[np.int64] = np.empty(0, np.int64)  # ids whose texts are stored
         self.committer = Committer(output)
 
     def _columns(self, piece: Piece) -> Columns:
-        layout = LAYOUTS[self._kind]
+        columns = dict(zip(piece.values.column_names, piece.values.columns, strict=True))
         if self._kind in ("tokens", "pairs"):
-            self._refuse(piece, np.isnan(piece.values[:, layout.index["entropy"]]))
-        return piece.keys | layout.to_columns(piece.values)
+            self._refuse(piece, columns["entropy"].is_null().to_numpy())
+        return piece.keys | columns
 
     def _refuse(self, piece: Piece, broken: NDArray[np.bool_]) -> None:
         if broken.any():
@@ -54,8 +56,8 @@ class Writer:
     def _tokens(self, piece: Piece) -> Tables:
         columns = self._columns(piece) | tables.text_columns(*piece[:3])
         columns["token"] = self._texts(columns["token_id"])
-        columns["top1_token"] = self._texts(columns["top1_id"])
-        return {"tokens": columns, "documents": tables.document_columns(*piece[:3])}
+        columns["top1_token"] = self._texts(columns["top1_id"].to_numpy())
+        return {"tokens": columns}
 
     def _spectra(self, piece: Piece) -> Tables:
         columns = self._columns(piece)
@@ -67,40 +69,28 @@ class Writer:
 
     def _boundaries(self, piece: Piece) -> Tables:
         columns = self._columns(piece)
-        closings = piece.extras.get("closings", [])
+        closings = piece.scores.result(self._measure.closings, piece.start, piece.end)
         return {"boundaries": columns | {"closing": tables.sparse(piece.keys["row"], closings)}}
 
     def _states(self, piece: Piece) -> Tables:
         self._refuse(piece, ~np.isfinite(piece.values).all(1))
         rows, ranges = states.quantise(piece.values, piece.start)
-        made = {"states": piece.keys | rows, "state_ranges": ranges}
-        if piece.start == 0:  # as a part of the first commit, the head is verified and repaired
-            made["head"] = states.head_columns(piece.extras["head"])
-        return made
+        return {"states": piece.keys | rows, "state_ranges": ranges}
 
     def add(
-        self,
-        block: Block,
-        start: int,
-        end: int,
-        values: NDArray[Any],
-        extras: Mapping[str, Any] | None = None,
-        **facts: Any,
+        self, block: Block, start: int, end: int, scores: Scores, marks: Mapping[str, Any]
     ) -> None:
-        """`values` has a line for each of the block's rows from `start` to `end`."""
-        piece = Piece(block, start, end, tables.keys(block, start, end), values, extras or {})
-        made = getattr(self, f"_{self._kind}", self._plain)(piece)
-        summary = tables.summary(block, start, end) | {"rows": len(values)} | facts
-        self.committer.add({name: to_table(name, made[name]) for name in made}, summary)
-
-    def add_empty(
-        self, block: Block, start: int, end: int, extras: Mapping[str, Any] | None, **facts: Any
-    ) -> None:
-        """Covers numbers that no row has, as in a partition of empty documents."""
-        made = {}
+        """The numbers from `start` to `end` may have no rows, as where documents are empty."""
+        rows, values = scores.result(self._measure, start, end)
+        made: Tables = {}
+        if len(rows):
+            piece = Piece(block, start, end, tables.keys(block, start, end), values, scores)
+            made = getattr(self, f"_{self._kind}", self._plain)(piece)
         if self._kind == "tokens":
             made["documents"] = tables.document_columns(block, start, end)
-        if extras and "head" in extras and start == 0:
-            made["head"] = states.head_columns(extras["head"])
-        summary = tables.summary(block, start, end) | {"rows": 0} | facts
+        # As a part of the first commit, the head is verified and repaired.
+        if self._kind == "states" and start == 0:
+            made["head"] = states.head_columns(scores.heads[self._measure.models[0]])
+        summary = tables.summary(block, start, end) | {"rows": len(rows)}
+        summary |= scores.facts(self._measure) | dict(marks)
         self.committer.add({name: to_table(name, made[name]) for name in made}, summary)

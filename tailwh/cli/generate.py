@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from tailwh.ingest.allocator import tune_memory
 from tailwh.ingest.generation.request import GenerationRequest
 from tailwh.ingest.options import Option
-from tailwh.output.terminal import inert, notice
+from tailwh.output.terminal import inert, notice, timed
 from tailwh.service import Service
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage.outputs import Inventory
@@ -28,12 +28,13 @@ class GenerateCommand(GenerationRequest):
 
 def _summarise(outcome: "Outcome", seconds: float) -> None:
     if outcome.drawn:
-        rate = outcome.drawn / outcome.drawing_seconds
-        print(f"Generated {outcome.drawn:,} tokens ({rate:,.0f} tokens/s).", end=" ")
+        print(timed("Generated", outcome.drawn, outcome.drawing_seconds), end=" ")
     if outcome.scored:
         print(f"Scored {outcome.scored:,} tokens.", end=" ")
-    worked = outcome.drawn or outcome.scored
-    print(f"That took {seconds:.0f} s." if worked else "Nothing to do: those samples are stored.")
+    if outcome.drawn or outcome.scored:
+        print(f"The whole command took {seconds:.0f} s.")
+    else:
+        print("Nothing to do: those samples are stored.")
     for output in outcome.outputs:
         if output.kind == "tokens":
             ledger = output.ledger

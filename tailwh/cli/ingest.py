@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tailwh.ingest.allocator import tune_memory
 from tailwh.ingest.request import Request
-from tailwh.output.terminal import inert, notice
+from tailwh.output.terminal import inert, notice, timed
 from tailwh.service import Service
 from tailwh.warehouse.kinds import KEPT
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> None:
     if outcome.rows_scored:
-        rate = outcome.rows_scored / outcome.scoring_seconds
-        print(f"Scored {outcome.rows_scored:,} tokens in {seconds:.0f} s ({rate:,.0f} tokens/s).")
+        scored = timed("Scored", outcome.rows_scored, outcome.scoring_seconds)
+        print(f"{scored} The whole command took {seconds:.0f} s.")
     else:
         print("Nothing to do: those rows are already stored.")
     for output in outcome.outputs:

@@ -1,6 +1,7 @@
 """Text on a terminal stays text: nothing from a corpus or a name can act as a control code."""
 
 import errno
+import math
 import os
 import re
 import sys
@@ -29,3 +30,11 @@ def cause_of(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full ({os.strerror(error.errno)})"
     return error.strerror or str(error)
+
+
+def timed(verb: str, tokens: int, seconds: float) -> str:
+    """The time has three digits, so that it agrees with the rate however short it is."""
+    decimals = max(0, 2 - math.floor(math.log10(seconds)))
+    return (
+        f"{verb} {tokens:,} tokens in {seconds:,.{decimals}f} s ({tokens / seconds:,.0f} tokens/s)."
+    )

@@ -13,14 +13,14 @@ from tailwh.ingest.write import committer
 
 
 def on_stored_tokens(action):
-    """A `commit_part` that calls `action` once it has committed rows of `tokens`.
+    """A `commit_encoded` that calls `action` once it has committed rows of `tokens`.
 
     Each output commits in its own thread, so no count of bytes or operations marks that moment.
     """
-    commit_part = committer.commit_part
+    commit_encoded = committer.commit_encoded
 
     def commit(store, folder, tables, summary):
-        commit_part(store, folder, tables, summary)
+        commit_encoded(store, folder, tables, summary)
         if "tokens" in tables:
             action()
 
@@ -32,7 +32,7 @@ def run_with_fault(arguments, fault, at, after_tokens, log):
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     committer.COMMIT_SECONDS = 0
     count, counting = itertools.count(), threading.Event()
-    committer.commit_part = on_stored_tokens(counting.set)
+    committer.commit_encoded = on_stored_tokens(counting.set)
     if not after_tokens:
         counting.set()
 

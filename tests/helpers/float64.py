@@ -1,7 +1,24 @@
 """Each column straight from its definition, a row at a time, in numpy's float64."""
 
 import numpy as np
-from scipy.special import log_softmax, rel_entr
+
+
+def logsumexp(x, axis=-1):
+    top = np.nan_to_num(np.max(x, axis, keepdims=True), neginf=0)
+    with np.errstate(divide="ignore"):
+        return (top + np.log(np.exp(x - top).sum(axis, keepdims=True))).squeeze(axis)
+
+
+def log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    # The largest term is left out of the sum, so that a near-certain token keeps its tiny deficit.
+    others = np.sort(np.exp(shifted))[..., :-1].sum(-1, keepdims=True)
+    return shifted - np.log1p(others)
+
+
+def rel_entr(p, q):
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(p > 0, p * (np.log(p) - np.log(q)), 0)
 
 
 def token_record(logits, gold, sample):

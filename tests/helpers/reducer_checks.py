@@ -3,8 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import torch
-from float64 import pair_record, token_record
-from scipy.special import log_softmax, logsumexp, softmax
+from float64 import log_softmax, logsumexp, pair_record, token_record
 
 from tailwh.ingest.kernels.layout import BOUNDARY_LAYOUT, PAIR_LAYOUT, SPECTRUM_LAYOUT, TOKEN_LAYOUT
 
@@ -77,7 +76,7 @@ def check_tokens(reducer, shape, rows, width, device="cpu"):
     inputs = padded_rows(logits, device), odd_offset(gold, device), odd_offset(uniform, device)
     for index, row in enumerate(reducer.tokens(*inputs).cpu().numpy()):
         sample = int(row[TOKEN_LAYOUT.index["sample_id"]])
-        p = softmax(logits[index].astype(np.float64))
+        p = np.exp(log_softmax(logits[index].astype(np.float64)))
         assert p[sample] > 0
         assert p[:sample].sum() - 1e-6 <= uniform[index] <= p[: sample + 1].sum() + 1e-6
         expected = token_record(logits[index], gold[index], sample)
@@ -161,7 +160,7 @@ def check_boundaries(reducer, shape, rows, width, device="cpu"):
     logits[1, classes != 1] -= 500
     inputs = [odd_offset(array, device) for array in (gold, classes)]
     values = reducer.boundaries(padded_rows(logits, device), *inputs).cpu().numpy()
-    for row, token, logprob in zip(values, gold, log_softmax(logits.astype(float), 1), strict=True):
+    for row, token, logprob in zip(values, gold, log_softmax(logits.astype(float)), strict=True):
         opening = logsumexp(logprob[classes > 0])
         before = opening if classes[token] == 1 else logsumexp(logprob[classes != 1])
         assert_record(BOUNDARY_LAYOUT, row, {"before": before, "opening": opening})

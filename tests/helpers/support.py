@@ -15,11 +15,15 @@ DUCKDB = [sys.executable, "-m", "duckdb_cli"]
 _ORDER = {"tokens": "doc, pos", "pairs": "doc, pos", "documents": "doc"}
 
 
-def program(name):
+def require(is_there, what):
     """Skips the test without it, except where everything must run."""
+    if not is_there:
+        (pytest.fail if os.environ.get("TAILWH_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
     path = shutil.which(name, path=f"{ROOT}/.tools/bin{os.pathsep}{os.environ['PATH']}")
-    if not path:
-        (pytest.fail if os.environ.get("TAILWH_TEST_EVERYTHING") else pytest.skip)(f"needs {name}")
+    require(path, name)
     return path
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 
@@ -27,7 +28,7 @@ def verdicts(result):
 def test_a_sound_machine_passes(dtype, cli, folder):
     result = cli("doctor", "--device", "cpu", "--dtype", dtype)
     assert not result.status, result.out + result.err
-    checks = ["Kernels", "Scoring", "Spectra", "Pairs", "Generation"]
+    checks = ["Kernels", "Scoring", "Spectra", "Pairs", "Pairing", "Deriving", "Generation"]
     assert verdicts(result) == dict.fromkeys(checks, "ok")
     assert re.search(rf"Device +cpu .*{dtype}", result.out)
     assert len(re.findall(r"\d tokens/s", result.out)) == 2
@@ -35,8 +36,9 @@ def test_a_sound_machine_passes(dtype, cli, folder):
 
 
 def test_wrong_values_of_one_kind_fail_that_check(cli, monkeypatch):
-    def reduce(self, measure, *arguments, real=Scorer.reduce):
-        return real(self, measure, *arguments) * (1.01 if measure.kind == "pairs" else 1)
+    def reduce(self, *arguments, real=Scorer.reduce):
+        found = real(self, *arguments)
+        return {m: values * (1.01 if m.kind == "pairs" else 1) for m, values in found.items()}
 
     monkeypatch.setattr(Scorer, "reduce", reduce)
     cli("doctor", "--device", "cpu").refused("These checks failed: pairs.")
@@ -44,7 +46,7 @@ def test_wrong_values_of_one_kind_fail_that_check(cli, monkeypatch):
 
 def test_a_late_fault_in_decoding_fails_and_so_does_a_fallback(cli, monkeypatch):
     def advance(self, decoding, tokens, real=Decoder.advance):
-        return real(self, decoding, tokens.roll(int(decoding.ids.shape[1] > 30)))
+        return real(self, decoding, np.roll(tokens, int(decoding.ids.shape[1] > 30)))
 
     monkeypatch.setattr(Decoder, "advance", advance)
     monkeypatch.setattr(cpu_gelu, "tanh_gelu", torch.relu)

@@ -1,11 +1,13 @@
 """Where no bar can be drawn, progress is a line now and then."""
 
+import re
 import sys
 from types import SimpleNamespace
 
 import pytest
 
 from tailwh.output import progress
+from tailwh.output.terminal import timed
 
 
 def stderr_of_a_job(monkeypatch, capsys, visible=True):
@@ -33,3 +35,11 @@ def test_a_line_every_half_minute(place, monkeypatch, capsys):
 
 def test_a_hidden_bar_logs_nothing(monkeypatch, capsys):
     assert stderr_of_a_job(monkeypatch, capsys, visible=False) == []
+
+
+@pytest.mark.parametrize("seconds", [0.0123, 0.62, 9.4, 68.9, 4000])
+def test_the_closing_lines_time_and_rate_agree(seconds):
+    tokens, shown, rate = map(
+        float, re.findall(r"\d[\d.]*", timed("", 20_000, seconds).replace(",", ""))
+    )
+    assert tokens / shown == pytest.approx(rate, rel=0.01)

@@ -171,7 +171,7 @@ def test_an_outage_during_a_write(relay, cli, small, other, corpus, undisturbed,
     ingest = ["ingest", "--model", small, "--oracle", other, "--corpus", corpus]
     with monkeypatch.context() as patch:
         outage = on_stored_tokens(lambda: relay.go_down_within(200_000))
-        patch.setattr(committer, "commit_part", outage)
+        patch.setattr(committer, "commit_encoded", outage)
         result = cli(*ingest)
     relay.recover()
     result.refused(warehouse, "same command again")

@@ -73,6 +73,8 @@ def composed() -> dict[str, str]:
 def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
     ledger = run.ledger
     summaries = [commit.summary for commit in ledger.live]
+    # A commit that names none was computed in the run's own dtype.
+    arithmetic = {k for s in summaries for k in s.get("arithmetic") or [run.manifest.get("dtype")]}
     return {
         "labels": {},
         **run.manifest,
@@ -82,6 +84,7 @@ def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
         "documents": ledger.total("documents"),
         "max_tokens": ledger.limit,
         "device": ", ".join(sorted({device for r in summaries for device in r["devices"]})) or None,
+        "arithmetic": ", ".join(sorted(filter(None, arithmetic))) or None,
         "batch_tokens": max((summary["batch_tokens"] for summary in summaries), default=None),
         "keeps": [word for word, kind in KEPT.items() if (run.run, kind) in kinds],
     }

@@ -1,6 +1,7 @@
 """What the Triton kernels share. One program reduces one row, a block of lanes at a time."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,8 +11,12 @@ import triton.language as tl
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 BLOCK = tl.constexpr(1024)
+# A tile gives each thread one lane, so that a sum over its depth stays in the thread's registers.
+DEPTH, LANES = tl.constexpr(8), tl.constexpr(256)
+TILE = tl.constexpr(DEPTH.value * LANES.value)
 INFINITY = tl.constexpr(float("inf"))
 UNDERFLOW = tl.constexpr(-86.0)
+LOG2_E = tl.constexpr(math.log2(math.e))
 
 
 def jit(function: Function) -> Function:
@@ -22,6 +27,17 @@ def launched(function: Function) -> Function:
     """One binary serves every width, stride and offset, so the one that was checked always runs."""
     names = list(inspect.signature(function).parameters)
     return cast(Function, triton.jit(function, do_not_specialize=names))
+
+
+@triton.constexpr_function  # type: ignore[untyped-decorator]
+def place_of(places: Any, name: str) -> int:
+    """Older Tritons cannot compile `getattr` in a kernel."""
+    return int(places[places._fields.index(name)])
+
+
+@jit
+def tile_ids(start: tl.tensor) -> tl.tensor:
+    return start + tl.arange(0, DEPTH)[:, None] * LANES + tl.arange(0, LANES)[None, :]
 
 
 @jit
@@ -51,27 +67,3 @@ def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.tenso
         best, best_id = tl.where(better, x, best), tl.where(better, ids, best_id)
     top = tl.max(best)
     return top, tl.min(tl.where(best == top, best_id, V))
-
-
-@jit
-def power_sums(row: tl.tensor, top: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """The total of exp(logit − top), then E[logit − top], Σ √p, Σ p² and Σ p³. NaN if unusable."""
-    zeros = tl.zeros([BLOCK], tl.float32)
-    total, shift, roots, squares, cubes = zeros, zeros, zeros, zeros, zeros
-    for start in range(0, V, BLOCK):
-        x = load_block(row, start + tl.arange(0, BLOCK), V)
-        weight = weigh(x, top)
-        total += tl.where(x < INFINITY, weight, float("nan"))
-        shift += weight * tl.maximum(x - top, UNDERFLOW)
-        roots += tl.sqrt(weight)
-        squares += weight * weight
-        cubes += weight * weight * weight
-    z = tl.where(top > -INFINITY, tl.sum(total), float("nan"))
-    scale = 1 / z
-    return (
-        z,
-        tl.sum(shift) * scale,
-        tl.sum(roots) * tl.sqrt(scale),
-        tl.sum(squares) * scale * scale,
-        tl.sum(cubes) * scale * scale * scale,
-    )

@@ -8,12 +8,14 @@ from tailwh.ingest.kernels.layout import PAIR_LAYOUT
 from tailwh.ingest.kernels.triton.common import (
     BLOCK,
     INFINITY,
+    UNDERFLOW,
     jit,
     launched,
     load_block,
     next_largest,
-    power_sums,
+    place_of,
     sum_where,
+    weigh,
 )
 from tailwh.warehouse import columns
 
@@ -28,7 +30,31 @@ NARROW = tl.constexpr(128)  # lanes per step where each lane has a column of bin
 
 @jit
 def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
-    tl.store(out + getattr(AT.value, name), value.to(tl.float32))
+    tl.store(out + place_of(AT, name), value.to(tl.float32))
+
+
+@jit
+def _power_sums(row: tl.tensor, top: tl.tensor, V: tl.tensor) -> tl.tensor:
+    """The total of exp(logit − top), then E[logit − top], Σ √p, Σ p² and Σ p³. NaN if unusable."""
+    zeros = tl.zeros([BLOCK], tl.float32)
+    total, shift, roots, squares, cubes = zeros, zeros, zeros, zeros, zeros
+    for start in range(0, V, BLOCK):
+        x = load_block(row, start + tl.arange(0, BLOCK), V)
+        weight = weigh(x, top)
+        total += tl.where(x < INFINITY, weight, float("nan"))
+        shift += weight * tl.maximum(x - top, UNDERFLOW)
+        roots += tl.sqrt(weight)
+        squares += weight * weight
+        cubes += weight * weight * weight
+    z = tl.where(top > -INFINITY, tl.sum(total), float("nan"))
+    scale = 1 / z
+    return (
+        z,
+        tl.sum(shift) * scale,
+        tl.sum(roots) * tl.sqrt(scale),
+        tl.sum(squares) * scale * scale,
+        tl.sum(cubes) * scale * scale * scale,
+    )
 
 
 @jit
@@ -37,7 +63,7 @@ def _describe(
 ) -> tl.tensor:
     """Write one side's own columns. Returns (row, largest logit, log total), and the argmax."""
     top, top_id = next_largest(row, INFINITY, -1, V)
-    z, shift, roots, squares, cubes = power_sums(row, top, V)
+    z, shift, roots, squares, cubes = _power_sums(row, top, V)
     _put(out, side + "gold_logprob", tl.load(row + gold) - top - tl.log(z))
     _put(out, side + "entropy", tl.log(z) - shift)
     _put(out, side + "simpson", squares)
@@ -131,7 +157,7 @@ def _in_decades(log_p: tl.tensor, values: tl.tensor) -> tl.tensor:
 @jit
 def _put_decades(out: tl.tensor, name: tl.constexpr, by_decade: tl.tensor) -> None:
     decades = tl.arange(0, 16)
-    tl.store(out + getattr(AT.value, name) + decades, tl.sum(by_decade, 1), mask=decades < DECADES)
+    tl.store(out + place_of(AT, name) + decades, tl.sum(by_decade, 1), mask=decades < DECADES)
 
 
 @jit

@@ -165,6 +165,24 @@ def test_shards_add_up_to_the_same_bits(wh, whole, ending, other):
     assert_like_whole(wh, whole, exact=True)
 
 
+def test_running_out_of_memory_halves_the_batch(wh, whole, ending, monkeypatch, capsys):
+    draw, most = Filling.draw, 10
+
+    def limited(self, scorer, batch, sampler, *rest):
+        if len(batch.samples) > most and sampler.label == "top_p=0.9":
+            raise torch.OutOfMemoryError
+        draw(self, scorer, batch, sampler, *rest)
+
+    monkeypatch.setattr(Filling, "draw", limited)
+    runs = wh.generate(ending, PROMPTS, sampler=["greedy", "top_p=0.9"], name="s", **SHORT)
+    assert "Going on with --batch-size 8" in capsys.readouterr().err
+    assert wh.sql("SELECT DISTINCT status, documents FROM runs").rows() == [("complete", 70)]
+    assert sequences(wh, runs[1]) == sequences(whole, "s")
+    most = 0
+    with pytest.raises(TailwhError, match="Out of memory on a single sample"):
+        wh.generate(ending, PROMPTS, sampler="top_p=0.9", seed=1, **SHORT)
+
+
 def test_prompts_judges_and_outputs_can_be_added_later(wh, whole, ending, other):
     options = {"sampler": "top_p=0.9", "name": "s", **SHORT}
     wh.generate(ending, PROMPTS, max_prompts=11, batch_size=4, keep="none", **options)

@@ -79,8 +79,8 @@ def test_a_half_precision_run_is_kept_unless_its_logits_were_rounded(
             patch.setattr(
                 Scorer,
                 "reduce",
-                lambda self, measure, logits, *rest, real=Scorer.reduce: real(
-                    self, measure, {0: logits[0].to(getattr(torch, dtype)).float()}, *rest
+                lambda self, measures, hidden, logits, *rest, real=Scorer.reduce: real(
+                    self, measures, hidden, {0: logits[0].to(getattr(torch, dtype)).float()}, *rest
                 ),
             )
         first = ingest(small, dtype=dtype, max_tokens=30)

@@ -26,7 +26,7 @@ def decoded(model):
         decoder = Decoder(split, "m", undo, notices.append)
         decoding = decoder.start(PROMPTS).select(np.arange(2), 4)
         for token in range(4):
-            decoding = decoder.advance(decoding, torch.tensor([token, token]))
+            decoding = decoder.advance(decoding, np.array([token, token]))
         return split.head(decoding.states), " ".join(notices)
 
 

@@ -30,7 +30,7 @@ def gpus(monkeypatch):
     def install(count, memory=H100):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
-        properties = SimpleNamespace(total_memory=memory)
+        properties = SimpleNamespace(total_memory=memory, major=9)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
 
     return install
@@ -78,9 +78,9 @@ def test_on_one_gpu_the_larger_model_gives_way_and_says_so(gpus, opened):
 def test_the_dtype_follows_a_workers_gpu_and_not_the_drivers(gpus, opened):
     gpus(8)
     assert opened(27)[0][0].dtype == "float32"
-    assert opened(27, memories=ProcessPool(8, None).gpu_memories())[0][0].dtype == "bfloat16"
+    assert opened(27, memories=ProcessPool(8, None).gpus())[0][0].dtype == "bfloat16"
     gpus(0)
-    assert opened(27, memories=[H100])[0][0].dtype == "bfloat16"
+    assert opened(27, memories=[devices.Gpu(H100)])[0][0].dtype == "bfloat16"
 
 
 def test_a_spread_model_leaves_the_other_a_gpu(gpus):
@@ -99,7 +99,7 @@ def test_whatever_is_given_float32_fits_where_it_is_placed(count, memory, gpus):
     gpus(count, memory * 2**30)
     rng = np.random.default_rng(0)
     for sizes in (rng.uniform(0.01, 0.3, (300, 2)) * count * memory * 2**30).astype(int).tolist():
-        dtypes = devices.choose_dtypes(devices.gpu_memories("cuda"), [(n, None) for n in sizes])
+        dtypes = devices.choose_dtypes(devices.gpus("cuda"), [(n, None) for n in sizes])
         weights, used = list(map(devices.weight_bytes, sizes, dtypes)), Counter()
         for size, place in zip(weights, devices.place("cuda", weights), strict=True):
             used[place.device] += 0 if place.spread else size
@@ -170,7 +170,7 @@ def test_grouped_queries_in_float32_get_repeated_keys(monkeypatch):
         assert calls == {(4, False)}
 
         calls = set()
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+        monkeypatch.setattr(devices, "has_bfloat16", lambda _: True)
         with fast_body.fast_attention(torch.device("cuda")):
             model.bfloat16()(ids)
         assert calls == {(2, True)}
