@@ -8,7 +8,7 @@ from tailwh.ingest.kernels.cpu.attention import attend
 from tailwh.ingest.kernels.cpu.reducer import CPU
 
 for module in (
-    "tailwh.ingest.job",
+    "tailwh.ingest.jobs.score.command",
     "transformers.models.gpt2.modeling_gpt2",
     "tailwh.report.study",
 ):

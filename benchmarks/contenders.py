@@ -14,7 +14,7 @@ import torch
 def tailwh(model, **options):
     from tailwh.ingest.allocator import tune_memory
     from tailwh.ingest.request import Request
-    from tailwh.ingesting import ingest
+    from tailwh.jobs import ingest
     from tailwh.output.progress import ProgressBar
     from tailwh.service import Service
 
@@ -24,7 +24,7 @@ def tailwh(model, **options):
         with tempfile.TemporaryDirectory() as folder:
             service = Service(folder, print)
             request = Request([model], texts, device="cpu", **options)
-            seconds = ingest(service, request, ProgressBar(visible=False)).scoring_seconds
+            seconds = ingest(service, request, ProgressBar(visible=False)).scored.seconds
             total = "SELECT sum(gold_logprob) FROM tokens GROUP BY run ORDER BY run LIMIT 1"
             return service.sql(total, lambda statement: statement.cursor().fetchone()[0]), seconds
 

@@ -18,7 +18,7 @@ import transformers
 from tailwh import generating
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
-from tailwh.ingest.generation.request import GenerationRequest
+from tailwh.ingest.jobs.generate.request import GenerationRequest
 from tailwh.ingest.model.files import find_model
 from tailwh.service import Service
 

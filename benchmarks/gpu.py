@@ -129,7 +129,7 @@ def random_model(shape, published, device):
     import torch
     import transformers
 
-    from tailwh.ingest.model import hub_kernels
+    from tailwh.ingest.model.hf import hub_kernels
 
     config = transformers.AutoConfig.for_model(**shape, bos_token_id=0, eos_token_id=0)
     torch.manual_seed(0)
@@ -144,7 +144,7 @@ def random_model(shape, published, device):
 
 def ingest(model, tokens, observer, **options):
     from tailwh.ingest.corpus.sources import open_corpus
-    from tailwh.ingest.job import Job
+    from tailwh.ingest.jobs.score.command import Ingest
     from tailwh.ingest.request import Request
     from tailwh.warehouse.storage.store import LocalStore
 
@@ -154,8 +154,8 @@ def ingest(model, tokens, observer, **options):
         path.write_text("".join(lines[n % len(lines)] for n in range(tokens // DOCUMENT)))
         request = Request(model, path, tokenizer=tokenizer(), **options)
         corpus = open_corpus(path, request, print)
-        outcome = Job(LocalStore(f"{folder}/warehouse"), request, corpus, observer).run()
-    return outcome.rows_scored / outcome.scoring_seconds
+        outcome = Ingest(LocalStore(f"{folder}/warehouse"), request, corpus, observer).run()
+    return outcome.scored.rows / outcome.scored.seconds
 
 
 def plain_loop(model):
@@ -192,23 +192,24 @@ def error(model):
     """The mean total variation from float64: of our logits, and of the model's own in float32."""
     import torch
 
-    from tailwh.ingest.model import checkpoint, opening, own_logits, probes
+    from tailwh.ingest.model.engine import load_models
+    from tailwh.ingest.model.hf import checkpoint, probes
 
     ids = torch.tensor([passages()[0][:512]], device=model.device)
     opened = [checkpoint.from_memory(model, tokenizer(), None)]
     with torch.inference_mode():
-        truth, own = own_logits.float64_logits(model, ids)[0], model(ids).logits[0]
+        truth, own = probes.float64_logits(model, ids)[0], model(ids).logits[0]
         with ExitStack() as undo:
-            (split,) = opening.open_models(opened, str(model.device), 2048, undo, print)
-            ours = split.head(split.body(ids)[0])
+            (engine,) = load_models(opened, str(model.device), 2048, undo, print)
+            ours = engine.logits(engine.body(ids)[0])
     ours, own = (probes.distance(logits.double(), truth) for logits in (ours, own))
-    return f"{ours:.1e} in {split.arithmetic}, and {own:.1e} by transformers"
+    return f"{ours:.1e} in {engine.arithmetic}, and {own:.1e} by transformers"
 
 
 def generate(model):
     from tailwh.ingest.corpus.sources import open_corpus
-    from tailwh.ingest.generation.job import Generation
-    from tailwh.ingest.generation.request import GenerationRequest
+    from tailwh.ingest.jobs.generate.command import Generation
+    from tailwh.ingest.jobs.generate.request import GenerationRequest
     from tailwh.warehouse.storage.store import LocalStore
 
     on_gpu = model.device.type == "cuda"
@@ -218,7 +219,7 @@ def generate(model):
     with tempfile.TemporaryDirectory() as folder:
         corpus = open_corpus(prompts, request, print)
         outcome = Generation(LocalStore(folder), request, corpus, Observer()).run()
-    return outcome.drawn / outcome.drawing_seconds
+    return outcome.drawn.rows / outcome.drawn.seconds
 
 
 def attempt(subject, measure):
@@ -235,7 +236,7 @@ def jobs(name, device):
     import torch
 
     from tailwh.ingest.allocator import tune_memory
-    from tailwh.ingest.model import in_memory
+    from tailwh.ingest.model.hf import in_memory
 
     tune_memory()
     in_memory.weights_version = lambda *_: "random"  # hashing 32 GB for each job would take minutes

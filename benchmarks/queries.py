@@ -82,7 +82,7 @@ def fill(output, pool, rows, part_rows, seed=0):
         record = {"start": start, "end": start + part_rows, "devices": [], "batch_tokens": 1}
         record |= {"documents": len(docs), "scored_documents": len(docs)}
         commit_part(output.store, output.folder, tables, record)
-    output.ledger.set_corpus_rows(rows)
+    output.ledger.set_end(rows)
 
 
 def claim(service, **names):

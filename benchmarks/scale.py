@@ -17,7 +17,6 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -27,58 +26,6 @@ PART_MEGABYTES = 33  # four partitions
 DOCUMENTS = 200_000
 WORDS = " ".join(topics.values()).split()
 CORES = sorted(os.sched_getaffinity(0))
-
-
-def random_spectra(rng, rows):
-    """With about 120 levels in the tail, as gpt-neo-125m's have."""
-    import numpy as np
-
-    from tailwh.ingest.kernels.layout import SPECTRUM_LAYOUT as layout
-
-    values, levels = rng.random((rows, layout.width), np.float32), np.arange(160)
-    centre, spread = rng.normal(55, 8, (rows, 1)), rng.normal(17, 2, (rows, 1))
-    counts = rng.poisson(20_000 / spread * np.exp(-(((levels - centre) / spread) ** 2) / 2))
-    layout.of(values, "tail_counts")[:] = np.pad(counts, [(0, 0), (0, 512 - len(levels))])
-    layout.of(values, "tail_depths")[:] = np.arange(512) / 4
-    layout.of(values, "head_depths").sort()
-    layout.of(values, "top_ids")[:] *= 400
-    return values
-
-
-class StandIn:
-    """A scorer that answers with random numbers, packed as a GPU hands them over."""
-
-    def __init__(self):
-        import numpy as np
-        import pyarrow as pa
-
-        from tailwh.ingest.kernels.layout import LAYOUTS
-
-        rng, self._tables = np.random.default_rng(0), {}
-        for kind, rows in {"tokens": 2**18, "boundaries": 2**18, "spectra": 2**14}.items():
-            layout = LAYOUTS[kind]
-            values = rng.random((rows, layout.width), np.float32)
-            for column in layout.columns:
-                layout.of(values, column.name)[:] *= -1 if column.bounds[1] == 0 else 1
-            values = random_spectra(rng, rows) if kind == "spectra" else values
-            copies = [pa.table(layout.to_columns(values))] * (2**18 // rows)
-            self._tables[kind] = pa.concat_tables(copies)
-
-    def score(self, task):
-        import numpy as np
-
-        from tailwh.ingest.stages import Result, Scores
-
-        rows = np.arange(task.windows[0].row, task.windows[-1].row + len(task.windows[-1].scored))
-        results = {m: Result(rows, self._tables[m.kind][: len(rows)]) for m in task.wanted}
-        return Scores("", 1, {0: "float32"}, lambda: results)
-
-
-def leave_out_the_model():
-    from tailwh.ingest.score import engines, processes, workers
-
-    engines.open_scorer = workers.open_scorer = contextmanager(lambda *_: (yield StandIn()))
-    processes.WORKER_MODULE = Path(__file__).stem
 
 
 class Clock:
@@ -100,20 +47,24 @@ class Clock:
 def ingest(settings):
     """In a process of its own, as a user's command is."""
     os.sched_setaffinity(0, CORES[: settings.pop("cores")])
-    from tailwh import ingesting
+    from tailwh import jobs
     from tailwh.ingest.allocator import tune_memory
     from tailwh.ingest.request import Request
     from tailwh.service import Service
 
     tune_memory()
     if settings.pop("stand_in"):
-        leave_out_the_model()
+        from stand_in import StandIn
+
+        from tailwh.ingest.jobs.score import command
+
+        command.Scoring = StandIn
     service, clock = Service(settings.pop("warehouse"), print), Clock()
     settings["shard"] = tuple(settings.get("shard", (0, 1)))
-    outcome = ingesting.ingest(service, Request(device="cpu", **settings), clock)
+    outcome = jobs.ingest(service, Request(device="cpu", **settings), clock)
     stored = sum(stat.size for stat in service.store.listing("parts").values())
     own = resource.getrusage(resource.RUSAGE_SELF)
-    measured = {"rows": outcome.rows_scored, "working": time.monotonic() - clock.began}
+    measured = {"rows": outcome.scored.rows, "working": time.monotonic() - clock.began}
     measured["working_cpu"] = time.process_time() - clock.cpu_before
     print(json.dumps(measured | {"stored": stored, "driver_cpu": own.ru_utime + own.ru_stime}))
 
@@ -241,12 +192,7 @@ def main():
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1 and __spec__:  # started by an ingest, as its worker
-        from tailwh.ingest.score import processes
-
-        leave_out_the_model()
-        processes.main()
-    elif sys.argv[1:2] == ["--ingest"]:
+    if sys.argv[1:2] == ["--ingest"]:
         ingest(json.loads(sys.argv[2]))
     else:
         main()

@@ -16,19 +16,20 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 
 from tailwh.ingest.corpus.sources import open_corpus
-from tailwh.ingest.generation.job import Generation
-from tailwh.ingest.generation.request import GenerationRequest
-from tailwh.ingest.job import Job
+from tailwh.ingest.jobs.generate.command import Generation
+from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.outcome import Outcome
+from tailwh.ingest.jobs.replay.derive import derive
+from tailwh.ingest.jobs.replay.pair import pair
+from tailwh.ingest.jobs.replay.request import PairRequest
+from tailwh.ingest.jobs.score.command import Ingest
 from tailwh.ingest.kernels.choice import choose_reducer, self_check
 from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.kernels.reference import REFERENCE
-from tailwh.ingest.model import devices, hub_kernels
-from tailwh.ingest.model.checkpoint import from_name, quiet_libraries
-from tailwh.ingest.model.opening import open_models
-from tailwh.ingest.model.precision import full_precision
-from tailwh.ingest.replay.deriving import derive
-from tailwh.ingest.replay.pairing import pair
-from tailwh.ingest.replay.sources import Sources
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.engine import load_models
+from tailwh.ingest.model.hf import hub_kernels
+from tailwh.ingest.model.hf.checkpoint import from_name, quiet_libraries
 from tailwh.ingest.request import Request
 from tailwh.warehouse.errors import first_line
 from tailwh.warehouse.storage.outputs import Output
@@ -52,6 +53,8 @@ _SMOOTH = {
 
 
 class Finding(NamedTuple):
+    """One line of the doctor's report."""
+
     subject: str
     text: str
     passed: bool | None = None  # None where nothing is checked
@@ -161,10 +164,12 @@ class Doctor:
 
     def _paths(self) -> Iterator[Finding]:
         for path in self._models:
-            checkpoint = from_name(path, self._dtype, self._device, False)
+            checkpoint = from_name(path, self._dtype, False, self.notice)
             with ExitStack() as undo:
-                (split,) = open_models([checkpoint], self._device, max(_LENGTHS), undo, self.notice)
-            yield Finding(Path(path).name, split.path)
+                (engine,) = load_models(
+                    [checkpoint], self._device, max(_LENGTHS), undo, self.notice
+                )
+            yield Finding(Path(path).name, engine.path)
 
     def _compare(self, subject: str, output: Output, expected: Tensor) -> Finding:
         table, errors = _stored(output, output.kind), {}
@@ -180,12 +185,12 @@ class Doctor:
         text = f"{len(table)} rows, within {errors[worst]:.1g} ({worst}); {allowed:g} is allowed"
         return Finding(subject, text, bool(errors[worst] <= allowed))
 
-    def _ingest(self, model: Any, documents: list[list[int]], **options: Any) -> Any:
+    def _ingest(self, model: Any, documents: list[list[int]], **options: Any) -> Outcome:
         request = Request(model, _texts(documents), device=self._device, **options)
         corpus = open_corpus(request.corpus, request, self.notice)
-        return Job(self._store, request, corpus, self).run()
+        return Ingest(self._store, request, corpus, self).run()
 
-    def _generate(self, model: Any, prompts: list[list[int]], **options: Any) -> Any:
+    def _generate(self, model: Any, prompts: list[list[int]], **options: Any) -> Outcome:
         request = GenerationRequest(model, _texts(prompts), device=self._device, **options)
         corpus = open_corpus(request.prompts, request, self.notice)
         return Generation(self._store, request, corpus, self).run()
@@ -216,12 +221,10 @@ class Doctor:
             for model, keep in zip(self._models, ("states", "none"), strict=True)
         )
         del self._notices[said:]  # the states' size; any fallback has shown in the trial before
-        expected, sources = self._expected(documents), Sources(self._device, False, self)
-        with full_precision(), torch.no_grad():
-            paired = pair(run, oracle, _FLOOR, (0, 1), sources, self)
-            yield self._compare("Pairing", paired, expected["pairs"])
-            derived = derive("trial", run, _smooth_columns, (0, 1), sources, self)
-        assert derived
+        expected, request = self._expected(documents), PairRequest(device=self._device)
+        (paired,) = pair(run, oracle, request, self).outputs
+        yield self._compare("Pairing", paired, expected["pairs"])
+        (derived,) = derive("trial", run, _smooth_columns, request, self).outputs
         yield self._compare("Deriving", derived, expected["tokens"])
 
     def _generation(self) -> Iterator[Finding]:
@@ -245,8 +248,8 @@ class Doctor:
         prompts = _documents((8,) * (256 if kind == "cuda" else 32))
         with tempfile.TemporaryDirectory(prefix="tailwh-") as folder:
             self._store, tokenizer = LocalStore(folder), _tokenizer(WIDTH)
-            scored = self._ingest(model, documents, tokenizer=tokenizer, **options)
-            rate, size = scored.rows_scored / scored.scoring_seconds, model.num_parameters() / 1e6
+            scored = self._ingest(model, documents, tokenizer=tokenizer, **options).scored
+            rate, size = scored.rows / scored.seconds, model.num_parameters() / 1e6
             yield Finding("Speed", f"{rate:,.0f} tokens/s scored, with a GPT-Neo of {size:.0f}M")
-            drawn = self._generate(model, prompts, tokenizer=tokenizer, new_tokens=16)
-            yield Finding("Speed", f"{drawn.drawn / drawn.drawing_seconds:,.0f} tokens/s generated")
+            drawn = self._generate(model, prompts, tokenizer=tokenizer, new_tokens=16).drawn
+            yield Finding("Speed", f"{drawn.rows / drawn.seconds:,.0f} tokens/s generated")

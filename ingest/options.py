@@ -11,6 +11,8 @@ from tailwh.warehouse.errors import TailwhError, unknown
 
 
 class Option(NamedTuple):
+    """An option's help, its check, and how it is typed on a command line."""
+
     group: str | None
     metavar: str | None
     help: str
@@ -33,6 +35,8 @@ def declared(options: Any) -> Iterator[tuple[Any, Option]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """A dataclass of options, which checks them when it is made."""
+
     def __post_init__(self) -> None:
         for field, option in declared(self):
             value = getattr(self, field.name)

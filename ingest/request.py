@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
-from tailwh.ingest.keep_options import KeepOptions
 from tailwh.ingest.model.options import ModelOptions
 from tailwh.ingest.options import Option, count, must
+from tailwh.ingest.runs.keeping import KeepOptions
 from tailwh.ingest.text.options import TextOptions
 from tailwh.warehouse.errors import TailwhError
 
 _MODELS = "A short name, Hub id or folder; @REVISION may follow. Repeatable."
-_CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, demo, wikitext or pile-test."
+_CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, run:NAME, demo, wikitext or pile-test."
 _NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
 _SEED = must("from 0 to 2^63 - 1", lambda seed: 0 <= seed < 2**63)
 PROBABILITY = must("between 0 and 1", lambda value: 0 < value < 1)
@@ -31,6 +31,8 @@ def check_shard(_: str, shard: tuple[int, int]) -> None:
 
 @dataclass(frozen=True)
 class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
+    """The options of `tailwh ingest`."""
+
     model: Annotated[Any, Option("Models", "M", _MODELS, typed_as=list[str])]
     corpus: Annotated[CorpusLike, Option("Corpus", "C", _CORPORA, typed_as=str)] = "demo"
     _: KW_ONLY

@@ -32,6 +32,8 @@ def _sql_error(error: duckdb.Error) -> TailwhError:
 
 
 class Service:
+    """Runs SQL and analyses on one warehouse."""
+
     def __init__(self, path: str | os.PathLike[str] | None, notify: Notify) -> None:
         location = path or os.environ.get("TAILWH_WAREHOUSE") or DEFAULT_WAREHOUSE
         self.store = open_store(os.fspath(location))
@@ -52,13 +54,11 @@ class Service:
         # A refresh looks at every run, which a query on one should not have to.
         if not runs or catalog.was_moved_or_changed(self.store):
             self.refresh_catalog(inventory)
-        return Session(inventory, runs)
+        return Session(inventory, runs, self.notify)
 
     def say(self, session: Session, warnings: Iterable[str]) -> None:
         for warning in warnings:
-            if warning not in session.said:
-                session.said.add(warning)
-                self.notify(warning)
+            session.notify(warning)
 
     def analysis(self, name: str, library: Library | None = None) -> Analysis:
         if name.lower().endswith(".sql"):
@@ -77,9 +77,7 @@ class Service:
         """If compaction replaces a part meanwhile, it starts again unless it has had an effect."""
         for _ in range(_ATTEMPTS):
             self.say(session, session.warnings(reached.views))
-            self.say(
-                session, notices.about_gaps(session.inventory, session.runs, sql, reached.words)
-            )
+            self.say(session, notices.about_gaps(session.inventory, session.runs, reached.words))
             statement = None
             try:
                 with session.connect(reached) as connection:
@@ -99,10 +97,19 @@ class Service:
         )
 
     def execute(
-        self, session: Session, sql: str, fetch: Fetch[Result], analysis: Analysis | None = None
+        self,
+        session: Session,
+        sql: str,
+        fetch: Fetch[Result],
+        analysis: Analysis | None = None,
+        *,
+        uses_spectra: bool = True,
     ) -> Result:
+        reached = reach(sql, session.library, analysis)
+        if not uses_spectra:  # so no notice asks for them
+            reached = reached._replace(words=reached.words - {"_spectra"})
         try:
-            return self._run(session, sql, reach(sql, session.library, analysis), fetch)
+            return self._run(session, sql, reached, fetch)
         except (duckdb.Error, OSError) as error:
             if self.store.url("parts") in str(error) and ".parquet" in str(error):
                 raise TailwhError(f"{first_line(error)}\nRun: tailwh verify") from None
@@ -137,7 +144,8 @@ class Service:
                 WITH _scores AS MATERIALIZED (SELECT *, row_number() OVER () AS _place {call})
                 SELECT _records.record, COLUMNS(lambda c: c NOT IN ('record', 'meta', '_place'))
                 FROM _scores LEFT JOIN records() _records USING (run, doc) ORDER BY _place"""
-        return self.execute(session, call, fetch, analysis)
+        uses_spectra = str(parameters.get("exact")).lower() != "false"
+        return self.execute(session, call, fetch, analysis, uses_spectra=uses_spectra)
 
     def sql(self, text: str, fetch: Fetch[Result]) -> Result:
         if not text.strip():

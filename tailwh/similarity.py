@@ -11,7 +11,7 @@ from tailwh.warehouse.sql.quoting import literal
 _ADVISED_TEXTS = 1000
 _PAIRS = """
     SELECT s.run, r.run FROM runs s JOIN runs r ON r.corpus_id = s.real_id
-    WHERE r.judged_run IS NULL AND r.model_revision = s.model_revision AND r.dtype = s.dtype
+    WHERE r.judged_run IS NULL AND r.model_id = s.model_id AND r.prompts_id = s.prompts_id
     ORDER BY s.run"""
 
 
@@ -19,7 +19,7 @@ def _score(real: list[str], samples: list[str], featurizer: str) -> Any:
     import torch
     from mauve import compute_mauve
 
-    from tailwh.ingest.model.checkpoint import quiet_libraries
+    from tailwh.ingest.model.hf.checkpoint import quiet_libraries
 
     device = 0 if torch.cuda.is_available() else -1
     try:

@@ -6,8 +6,6 @@ from tailwh.warehouse.storage import upkeep
 from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.removal import finish_removals, remove_runs
 
-SMALL_PARTS_TO_COMPACT = 64  # at the end of a job
-
 
 def tidy(service: Service, outputs: list[Output], least_parts: int, *, current: bool) -> None:
     if not current:  # a stale catalog still lists the parts that this would delete

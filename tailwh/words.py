@@ -26,6 +26,8 @@ Fields = dict[str, Any]
 
 
 class _Row(NamedTuple):
+    """One word's fields."""
+
     own: Fields  # the user's
     added: Fields
 

@@ -16,8 +16,9 @@ STAGES = {
     "write": {"kernels"},
     "score": {"kernels", "model"},
     "sampling": {"kernels", "model"},
+    "workers": {"fill", "model"},
 }
-SHARED = {"stages", "options", "hashing", "allocator"}
+SHARED = {"types", "shards", "options", "hashing", "allocator"}
 LAYERS = [
     "queries",
     "warehouse",
@@ -98,7 +99,10 @@ def test_nothing_is_mocked_and_ray_is_used_by_its_public_names():
     [
         ("import tailwh.cli; tailwh.connect(sys.argv[1]).query('summary')", {"torch"}),
         ("import tailwh.cli", {"pyarrow", "polars", "matplotlib"}),
-        ("import tailwh.ingest.job", {"duckdb", "polars", "datasets", "numba", "ray"}),
+        (
+            "import tailwh.ingest.jobs.score.command",
+            {"duckdb", "polars", "datasets", "numba", "ray"},
+        ),
     ],
 )
 def test_heavy_libraries_stay_on_their_side(code, forbidden, undisturbed):

@@ -40,8 +40,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
         wheel.extractall(site)
 
     script = f"""
-import tailwh, tailwh.ingest.job, tailwh.queries
-assert tailwh.ingest.job.__file__.startswith({str(site)!r})
+import tailwh, tailwh.ingest.jobs.score.command, tailwh.queries
+assert tailwh.ingest.jobs.score.command.__file__.startswith({str(site)!r})
 tailwh.connect().ingest({small!r}, max_tokens=100)
 print(tailwh.connect().query("binned_gold_vs_expected")["tokens"].sum())"""
     assert (

@@ -1,9 +1,10 @@
-"""The two promises, against fixtures that release 0.1.0 wrote. Never regenerate those."""
+"""The two promises, against fixtures that the releases wrote. Never regenerate those."""
 
 import json
 import shutil
 
 import pytest
+from format_2 import run_jobs
 from support import ROOT
 from surface import surface
 
@@ -22,6 +23,11 @@ def format_1(folder):
     shutil.copytree(FIXTURES / "format-1", folder)
 
 
+@pytest.fixture
+def format_2(folder):
+    shutil.copytree(FIXTURES / "format-2", folder)
+
+
 def assert_rows(cli, source, expected, **tolerance):
     columns = ", ".join(f'"{name}"' for name in expected[0])
     rows = cli("sql", f"SELECT {columns} FROM {source} ORDER BY ALL", "--format", "json").rows()
@@ -32,9 +38,11 @@ def assert_rows(cli, source, expected, **tolerance):
 
 @pytest.mark.slow
 @pytest.mark.catalog
-def test_the_released_surface_is_a_floor(format_1, folder, cli):
+@pytest.mark.parametrize(("fixture", "name"), [("format_1", "surface"), ("format_2", "surface-2")])
+def test_the_released_surface_is_a_floor(fixture, name, request, folder, cli):
+    request.getfixturevalue(fixture)
     assert not cli("runs").status
-    floor = released("surface")
+    floor = released(name)
     today = surface(folder / "tailwh.duckdb", floor["columns"])
     today["defaults"] = {name: a.options for name, a in analyses.built_in().items()}
     for part, things in floor.items():
@@ -51,17 +59,46 @@ def test_a_format_1_warehouse_opens_whole(format_1, wh, cli):
 
 
 @pytest.mark.slow
-def test_a_format_1_run_resumes_and_extends_under_its_old_name(format_1, folder, wh, cli):
-    def ingest(**options):
-        options |= {"oracle": INPUTS / "teacher", "prompt_field": "q"}
-        names = wh.ingest(INPUTS / "pupil", INPUTS / "asked.jsonl", **options)
-        assert names == ["old-name", "old-name-teacher"]
-        return wh.sql("SELECT DISTINCT status, tokens FROM runs WHERE run LIKE 'old%'").rows()
+@pytest.mark.parametrize("name", [None, "old-name"])
+def test_a_format_1_run_is_never_extended(name, format_1, folder, wh, cli, capsys):
+    def ingest():
+        options = {"oracle": INPUTS / "teacher", "prompt_field": "q", "name": name}
+        return wh.ingest(INPUTS / "pupil", INPUTS / "asked.jsonl", **options)
 
-    stored = {path: path.read_bytes() for path in folder.rglob("*.parquet")}
-    assert ingest(max_tokens=12, name="old-name") == [("complete", 12)]
-    assert ingest() == [("complete", 40)]
-    for view, expected in released("format-1-extended").items():
-        assert_rows(cli, f"{view} WHERE run LIKE 'old%'", expected, abs=1e-5)
+    stored = {path: path.read_bytes() for path in folder.glob("parts/**/*.*") if path.is_file()}
+    new = ingest()
+    assert f"whose runs are not extended. This run is {new[0]}." in capsys.readouterr().err
+    assert ingest() == new
+    others = f"run NOT IN ('{new[0]}', '{new[1]}')"
+    for view in ("runs", "tokens", "pairs"):
+        assert_rows(cli, f"{view} WHERE {others}", released("format-1")[view], rel=1e-12)
+    assert all(path.read_bytes() == data for path, data in stored.items())
+    # The new runs have the rows with which that release would have extended the old ones.
+    renamed = dict(zip(["old-name", "old-name-teacher"], new, strict=True))
+    for view, rows in released("format-1-extended").items():
+        for old in {row["run"] for row in rows}:
+            expected = [row for row in rows if row["run"] == old]
+            expected = [{k: renamed.get(v, v) for k, v in row.items()} for row in expected]
+            assert_rows(cli, f"{view} WHERE run = '{renamed[old]}'", expected, abs=1e-5)
+    assert not cli("verify").status
+
+
+@pytest.mark.slow
+def test_a_format_2_warehouse_opens_whole(format_2, cli):
+    assert not cli("verify").status
+    for source, expected in released("format-2").items():
+        assert_rows(cli, source, expected, rel=1e-12)
+
+
+@pytest.mark.slow
+def test_format_2_runs_resume_and_extend_under_their_names(format_2, folder, wh, cli):
+    names = ["pupil-large", "teacher-large", "chats", "chats-teacher", "pupil-memory-top_p=0.9"]
+    own = (path for path in folder.rglob("*.parquet") if "derived" not in path.name)
+    stored = {path: path.read_bytes() for path in own}
+    assert run_jobs(wh, INPUTS, longer=False) == names
+    assert {path for path in folder.rglob("*.parquet") if "derived" not in path.name} == {*stored}
+    assert run_jobs(wh, INPUTS, longer=True) == names
+    for source, expected in released("format-2-extended").items():
+        assert_rows(cli, source, expected, abs=1e-4)
     assert all(path.read_bytes() == data for path, data in stored.items())
     assert not cli("verify").status

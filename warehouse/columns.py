@@ -209,6 +209,7 @@ RUNS = [
     Column("keeps", "VARCHAR[]", "What it keeps beside tokens: spectrum, states"),
     Column("variations", "JSON", "Further settings that tell it from its siblings, or NULL"),
     *GENERATION_RUNS,
+    Column("model_id", "VARCHAR", "A hash of the model's weights, dtype and edits"),
     Column("arithmetic", "VARCHAR", "How its products were taken: the dtype, or split bfloat16"),
 ]
 

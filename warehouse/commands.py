@@ -43,6 +43,8 @@ def refill_command(run: Output, keep: str) -> str:
         "keep": keep,
         "warehouse": run.store.root,
     }
+    if manifest["corpus"].startswith("run:"):
+        options = {name: value for name, value in options.items() if name not in reading}
     if "text_options" in manifest:  # these say what was asked for, which the fields above guess
         asked = manifest["text_options"]
         options |= {"no_bos": asked.get("no_bos"), "stride": asked.get("stride")}
@@ -58,8 +60,9 @@ def stale_warning(output: Output) -> str | None:
             f"{output.run} was scored wrongly by an earlier release: {cause}. "
             "Score it again under another name, and remove it with tailwh rm."
         )
+    was_checked = "retired" in output.ledger.notes  # by release 0.2, which found it right
     halved = output.manifest["format"] == 1 and output.manifest.get("dtype", "float32") != "float32"
-    if halved and "retired" not in output.ledger.notes:  # which an audit sets, even to None
+    if halved and not was_checked:
         return (
             f"{output.run} comes from a release that sometimes rounded logits to "
             f"{output.manifest['dtype']}, which can raise the loss by nats. Score it again."

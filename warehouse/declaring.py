@@ -6,6 +6,8 @@ from math import inf
 
 @dataclass(frozen=True)
 class Column:
+    """A column's name, type and meaning, and how it is stored."""
+
     name: str
     type: str
     meaning: str

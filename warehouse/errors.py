@@ -1,13 +1,46 @@
-"""Mistakes that the user can fix."""
+"""What the user is told: mistakes that they can fix, and notices."""
 
 import difflib
 from collections.abc import Callable, Iterable
+from typing import Any
 
 Notify = Callable[[str], None]
 
 
 class TailwhError(Exception):
     """The message names the cause and the fix."""
+
+
+def ignore(message: str) -> None:
+    """The `Notify` that tells nobody."""
+
+
+class _Notice(str):
+    """A message that stands for all of its kind, also when it is passed on."""
+
+    kind: str
+
+
+class Notices:
+    """A `Notify` that passes on each kind of notice once. By default its kind is its text."""
+
+    def __init__(self, notify: Notify) -> None:
+        self.notify = notify
+        self._given: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process it is silent, until that gives it a `notify` of its own."""
+        return Notices, (ignore,), {"_given": self._given}
+
+    def __call__(self, message: str) -> None:
+        self.once(getattr(message, "kind", message), message)
+
+    def once(self, kind: str, message: str) -> None:
+        if kind not in self._given:
+            self._given.add(kind)
+            notice = _Notice(message)
+            notice.kind = kind
+            self.notify(notice)
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> TailwhError:

@@ -35,7 +35,9 @@ def _as_written(value: Any, kind: Any, where: str) -> Any:
     return value
 
 
-class Row(dict[str, Any]):
+class ArrowRow(dict[str, Any]):
+    """A row of an Arrow table, which knows the table's schema."""
+
     schema: Any
 
     def as_written(self, name: str, where: str) -> Any:
@@ -56,7 +58,7 @@ def read_batches(batches: Iterable[Any], name: str, rows_before: int = 0) -> Ite
             except (ValueError, OverflowError) as error:
                 cause = first_line(error)
                 raise TailwhError(f"Cannot read {name} after row {number}: {cause}") from None
-            for row in map(Row, rows):
+            for row in map(ArrowRow, rows):
                 number, row.schema = number + 1, schema
                 yield f"{name}, row {number}", row
 

@@ -6,8 +6,8 @@ from typing import Any
 from tailwh.ingest.corpus import records
 from tailwh.ingest.corpus.fields import Fields, checked_text, is_array, jsonable, to_json
 from tailwh.ingest.corpus.json_values import parse_json
-from tailwh.ingest.stages import Document
-from tailwh.warehouse.errors import TailwhError
+from tailwh.ingest.types import Document
+from tailwh.warehouse.errors import Notices, TailwhError
 
 _ROLES = {
     **dict.fromkeys(["user", "human"], "user"),
@@ -60,7 +60,7 @@ def _functions(items: Any, where: str) -> list[Any]:
     return functions
 
 
-def _role(role: Any, where: str, notices: records.Notices) -> str:
+def _role(role: Any, where: str, notices: Notices) -> str:
     if not isinstance(role, str) or not role.strip():
         raise TailwhError(f"{where} has no role. Name it under 'role' or 'from'.")
     if known := _ROLES.get(role.strip().casefold()):
@@ -73,7 +73,7 @@ def _role(role: Any, where: str, notices: records.Notices) -> str:
     return checked_text(role, where, "role")
 
 
-def _message(item: Any, where: str, notices: records.Notices) -> dict[str, Any]:
+def _message(item: Any, where: str, notices: Notices) -> dict[str, Any]:
     message = _mapping(item, where)
     role = _role(message.pop("role" if "role" in message else "from", None), where, notices)
     content = message.pop("content" if "content" in message else "value", None)

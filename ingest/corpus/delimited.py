@@ -6,15 +6,17 @@ from itertools import islice
 from typing import IO, NamedTuple
 
 from tailwh.ingest.corpus import records
-from tailwh.ingest.corpus.header import SEARCHED_LINES, Columns, Head, Line
+from tailwh.ingest.corpus.header import SEARCHED_LINES, Columns, FirstLines, Line
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.plain import bounded_lines
 from tailwh.ingest.corpus.quoting import is_quoted
-from tailwh.ingest.corpus.records import Notices, Record
-from tailwh.warehouse.errors import TailwhError
+from tailwh.ingest.corpus.records import Record
+from tailwh.warehouse.errors import Notices, TailwhError
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
+    """Where a table's header is, and whether quotation marks enclose its cells."""
+
     header: Line
     quoted: bool
 
@@ -42,19 +44,19 @@ def _split(head: list[str], first: int, delimiter: str, *, quoted: bool) -> Iter
         index += length
 
 
-def find_layout(
+def find_dialect(
     stream: IO[str], name: str, options: ReadOptions, notices: Notices, *, tabs: bool
-) -> Layout:
+) -> Dialect:
     first, quoted = options.header_row or 1, options.quoting != "none"
     head = list(islice(_lines_from(first, stream, name), SEARCHED_LINES))
     delimiters = options.delimiter_character or ("\t,;|" if tabs else ",;\t|")
     lines = [line for each in delimiters for line in _split(head, first, each, quoted=quoted)]
-    header = Head(lines, options).header(name, notices)
+    header = FirstLines(lines, options).header(name, notices)
     if header.delimiter == "\t" and not options.quoting:
         columns = Columns(header.cells, f"{name}, line {header.number}", options)
         rest = _lines_from(header.number, stream, name)
         quoted = is_quoted(rest, name, header.number, columns, notices)
-    return Layout(header, quoted)
+    return Dialect(header, quoted)
 
 
 def _swallows_rows(cell: str, columns: Columns, delimiter: str) -> bool:
@@ -64,14 +66,14 @@ def _swallows_rows(cell: str, columns: Columns, delimiter: str) -> bool:
 
 
 def read_delimited(
-    stream: IO[str], name: str, layout: Layout, options: ReadOptions, notices: Notices
+    stream: IO[str], name: str, dialect: Dialect, options: ReadOptions, notices: Notices
 ) -> Iterator[Record]:
-    first, delimiter = layout.header.number, layout.header.delimiter
+    first, delimiter = dialect.header.number, dialect.header.delimiter
     reader = csv.reader(
         _lines_from(first, stream, name),
         delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
-        skipinitialspace=layout.header.spaced,  # "id, text" shows how the writer spaces its cells
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=dialect.header.spaced,  # "id, text" shows how the writer spaces its cells
         strict=True,
     )
     where = f"{name}, line {first}"

@@ -11,9 +11,10 @@ from tailwh.ingest.corpus.fields import Fields, is_array
 from tailwh.ingest.corpus.ids import read_ids
 from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, PromptOptions, ReadOptions
 from tailwh.ingest.corpus.partitions import Partition, Totals, gather
-from tailwh.ingest.corpus.records import Notices, Record, Source, valid_text
+from tailwh.ingest.corpus.records import Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
-from tailwh.ingest.stages import Document
+from tailwh.ingest.types import Document
+from tailwh.warehouse.errors import Notices
 from tailwh.warehouse.storage.store import digest
 
 
@@ -30,6 +31,8 @@ def _implied(first: Fields, record: object) -> dict[str, Any]:
 
 
 class Corpus:
+    """A source's records, read as documents."""
+
     def __init__(self, source: Source, options: ReadOptions, notices: Notices) -> None:
         self.source = replace(source, label=valid_text(source.label), stem=valid_text(source.stem))
         self.label, self.notices = self.source.label, notices
@@ -63,7 +66,7 @@ class Corpus:
     @cached_property
     def partitions(self) -> list[Partition]:
         """A group of words may span any cut, so a word table has none."""
-        partitions = [] if self.options.word_field else gather(self.source.pieces())
+        partitions = [] if self.options.word_field else gather(self.source.sections())
         if not partitions:
             partitions.append(Partition(Totals(), 1, self.source.records, self._count))
         return partitions

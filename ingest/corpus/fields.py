@@ -9,9 +9,9 @@ from numbers import Integral
 from typing import Any
 
 from tailwh.ingest.corpus import records
-from tailwh.ingest.corpus.arrow import Row
+from tailwh.ingest.corpus.arrow import ArrowRow
 from tailwh.ingest.corpus.json_values import parse_json
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, TailwhError
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
@@ -88,7 +88,9 @@ def checked_text(text: str, where: str, field: str) -> str:
 
 
 class Fields:
-    def __init__(self, where: str, record: Any, scored: str, notices: records.Notices) -> None:
+    """One record, from which fields are taken by name."""
+
+    def __init__(self, where: str, record: Any, scored: str, notices: Notices) -> None:
         """A record that is only a string, a list or an array stands for the field `scored`."""
         self.where, self.notices, self._record = where, notices, record
         if isinstance(record, Mapping):
@@ -126,7 +128,7 @@ class Fields:
         """A list, an array, or the JSON of one, as a table's cell has it. A null is empty."""
         name = self.name(wanted, flag)
         value = self.rest.pop(name)
-        if isinstance(self._record, Row):
+        if isinstance(self._record, ArrowRow):
             value = self._record.as_written(name, self.where)
         if isinstance(value, str):
             value = parse_json(value, f"{self.where}: {wanted!r}") if value.strip() else None

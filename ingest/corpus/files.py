@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tailwh.ingest.corpus import hub
+from tailwh.ingest.corpus.cutting import cut
 from tailwh.ingest.corpus.formats import FileReader
 from tailwh.ingest.corpus.locate import locate, split_name
 from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
-from tailwh.ingest.corpus.pieces import cut
-from tailwh.ingest.corpus.records import Notices, Piece, Record, Source, valid_text
+from tailwh.ingest.corpus.records import Record, Section, Source, valid_text
+from tailwh.warehouse.errors import Notices
 
 _TABLE_OPTIONS = FIELD_OPTIONS | {"encoding", "delimiter", "quoting", "header_row"}
 _ACCEPTS = {
@@ -25,6 +26,8 @@ _ACCEPTS = {
 
 
 class _Files:
+    """Reads files in turn, and knows how far it has come."""
+
     def __init__(self, readers: list[FileReader]) -> None:
         self._readers, self._position = readers, 0
 
@@ -39,8 +42,8 @@ class _Files:
     def position(self) -> int:
         return self._position
 
-    def pieces(self) -> list[Piece]:
-        return [piece for reader in self._readers for piece in cut(reader)]
+    def sections(self) -> list[Section]:
+        return [section for reader in self._readers for section in cut(reader)]
 
 
 def _short_names(readers: list[FileReader]) -> list[str]:
@@ -52,7 +55,7 @@ def _short_names(readers: list[FileReader]) -> list[str]:
 def open_files(spec: str, options: ReadOptions, notices: Notices) -> Source:
     if hub.is_saved_dataset(Path(spec).expanduser()):
         return hub.open_saved_dataset(spec, options)
-    readers = [FileReader(file, options, notices) for file in locate(spec, notices.notify)]
+    readers = [FileReader(file, options, notices) for file in locate(spec, notices)]
     if options.describes_table and all(reader.kind == "text" for reader in readers):
         for reader in readers:  # Excel saves its tab-separated tables as .txt
             reader.kind = reader.kind_by_content("tsv")
@@ -71,5 +74,5 @@ def open_files(spec: str, options: ReadOptions, notices: Notices) -> Source:
         accepts=frozenset().union(*(_ACCEPTS[kind] for kind in set(kinds))),
         size=sum(reader.file.size for reader in readers),
         position=files.position,
-        pieces=files.pieces,
+        sections=files.sections,
     )

@@ -12,21 +12,23 @@ from typing import IO
 from tailwh.ingest.corpus import arrow, delimited, json_values, plain, sheets
 from tailwh.ingest.corpus.locate import split_name
 from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.corpus.records import Notices, Record
+from tailwh.ingest.corpus.records import Record
 from tailwh.ingest.corpus.streams import DECOMPRESSORS, File, Slice, read_errors
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, TailwhError
 
 _STARTS_LIKE_JSON = re.compile(r'\s*(?:[\[{][ \t]*(?:\n|$)|\{ *"|\[ *\{ *"|\[")')
 
 
 class FileReader:
+    """Reads one file in the format that its name or its content shows."""
+
     def __init__(self, file: File, options: ReadOptions, notices: Notices) -> None:
         self.file, self.name, self.options, self._notices = file, file.name, options, notices
         _, kind, self.compression = split_name(file.path)
         self.kind = kind or self.kind_by_content("csv")
         self.short_name: str | None = None  # for `meta`, where several texts form the corpus
         self.position = 0  # in the file as it is stored
-        self._layout: delimited.Layout | None = None
+        self._dialect: delimited.Dialect | None = None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -79,10 +81,10 @@ class FileReader:
     def _table(self, data: IO[bytes]) -> Iterator[Record]:
         name, options, notices = self.name, self.options, self._notices
         stream = io.TextIOWrapper(data, self.encoding(data), newline="")
-        if self._layout is None:
+        if self._dialect is None:
             tabs = self.kind == "tsv"
-            self._layout = delimited.find_layout(stream, name, options, notices, tabs=tabs)
-        return delimited.read_delimited(stream, name, self._layout, options, notices)
+            self._dialect = delimited.find_dialect(stream, name, options, notices, tabs=tabs)
+        return delimited.read_delimited(stream, name, self._dialect, options, notices)
 
     def _records(self, data: IO[bytes], span: range | None, before: int) -> Iterator[Record]:
         name = self.name

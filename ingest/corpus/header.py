@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from tailwh.ingest.corpus.fields import no_such_field, same_field
 from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.corpus.records import Notices
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, TailwhError
 
 SEARCHED_LINES = 30
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # or a date
 
 
 class Line(NamedTuple):
+    """One of a table's first lines, split into cells."""
+
     number: int
     cells: list[str]
     delimiter: str = ""
@@ -31,7 +32,7 @@ class Line(NamedTuple):
         return self.spaced and any(len(cell.split()) > 2 for cell in self.filled)
 
 
-class Head:
+class FirstLines:
     """A table's first lines, split by each delimiter that it may have, the likeliest first."""
 
     def __init__(self, lines: list[Line], options: ReadOptions) -> None:

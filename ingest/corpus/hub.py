@@ -14,14 +14,16 @@ from weakref import WeakSet
 from tailwh.ingest.corpus.arrow import BATCH_ROWS, read_batches
 from tailwh.ingest.corpus.hub_cache import Batches, HubCache
 from tailwh.ingest.corpus.options import FIELD_OPTIONS, ReadOptions
-from tailwh.ingest.corpus.records import Notices, Record, Source
+from tailwh.ingest.corpus.records import Record, Source
 from tailwh.ingest.corpus.streams import open_zstd
 from tailwh.ingest.hashing import hash_file
-from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.warehouse.errors import Notices, TailwhError, first_line, unknown
 
 
 @dataclass(frozen=True)
 class Address:
+    """Which data set to read, and which part of it."""
+
     path: str
     config: str | None = None
     split: str | None = None

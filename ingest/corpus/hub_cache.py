@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tailwh.ingest.corpus.records import Notices
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, TailwhError
 from tailwh.warehouse.storage.store import digest
 
 MAX_BYTES = 4 * 2**30  # of rows, for one data set

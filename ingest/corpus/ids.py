@@ -7,7 +7,7 @@ import numpy as np
 
 from tailwh.ingest.corpus import records
 from tailwh.ingest.corpus.fields import Fields, is_array
-from tailwh.ingest.stages import Document, Ints
+from tailwh.ingest.types import Document, Ints
 from tailwh.warehouse.errors import TailwhError
 
 

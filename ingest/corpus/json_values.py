@@ -36,7 +36,7 @@ def parse_json(text: str, where: str) -> Any:
         raise _refusal(where, error) from None
 
 
-class _Cursor:
+class _Scanner:
     """Holds one value's text at a time, so that a large array never has to fit in memory."""
 
     def __init__(self, stream: IO[str], name: str, line: int) -> None:
@@ -94,13 +94,13 @@ class _Cursor:
 
 def read_values(stream: IO[str], name: str, first_line: int = 1) -> Iterator[Record]:
     """JSON Lines, or indented values one after another."""
-    cursor = _Cursor(stream, name, first_line)
+    cursor = _Scanner(stream, name, first_line)
     while cursor.peek():
         yield cursor.record()
 
 
 def read_array(stream: IO[str], name: str) -> Iterator[Record]:
-    cursor = _Cursor(stream, name, 1)
+    cursor = _Scanner(stream, name, 1)
     cursor.skip("[")
     while not cursor.skip("]"):
         yield cursor.record()

@@ -47,6 +47,8 @@ def _field(help: str) -> Option:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Options):
+    """The options that say how records are read."""
+
     text_field: Annotated[Name, _field("The field to score: text.")] = None
     prompt_field: Annotated[Name, _field("A field that is context only and gets no rows.")] = None
     messages_field: Annotated[

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tailwh.ingest.corpus import records
-from tailwh.ingest.corpus.records import Piece, Record
+from tailwh.ingest.corpus.records import Record, Section
 
 
 class Totals:
@@ -20,6 +20,8 @@ class Totals:
 
 
 class Partition:
+    """A stretch of a corpus. Its first document's number is counted only when asked for."""
+
     def __init__(
         self,
         documents: Totals,
@@ -38,25 +40,27 @@ class Partition:
         return self._documents.before(self._index)
 
 
-class _Run(list[Piece]):
+class _Sections(list[Section]):
+    """Sections of files, read as one."""
+
     def records(self) -> Iterator[Record]:
-        for piece in self:
-            yield from piece.records()
+        for section in self:
+            yield from section.records()
 
     def total(self) -> int:
-        return sum(piece.count() for piece in self)
+        return sum(section.count() for section in self)
 
 
-def gather(pieces: list[Piece]) -> list[Partition]:
-    """Small pieces share a partition. A small corpus gives none, and is read as a whole."""
+def gather(sections: list[Section]) -> list[Partition]:
+    """Small sections share a partition. A small corpus gives none, and is read as a whole."""
     partitions: list[Partition] = []
-    if sum(piece.size for piece in pieces) < 2 * records.PARTITION_BYTES:
+    if sum(section.size for section in sections) < 2 * records.PARTITION_BYTES:
         return partitions
-    run, size, documents = _Run(), 0, Totals()
-    for piece in pieces:
-        run.append(piece)
-        size += piece.size
-        if 4 * size >= 3 * records.PARTITION_BYTES or piece is pieces[-1]:
+    run, size, documents = _Sections(), 0, Totals()
+    for section in sections:
+        run.append(section)
+        size += section.size
+        if 4 * size >= 3 * records.PARTITION_BYTES or section is sections[-1]:
             partitions.append(Partition(documents, size, run.records, run.total))
-            run, size = _Run(), 0
+            run, size = _Sections(), 0
     return partitions

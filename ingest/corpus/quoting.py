@@ -4,8 +4,7 @@ import csv
 from collections.abc import Iterable, Iterator
 
 from tailwh.ingest.corpus.header import Columns
-from tailwh.ingest.corpus.records import Notices
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, TailwhError
 
 
 def _quoted_rows(lines: Iterable[str], first: int) -> Iterator[tuple[int, list[str], list[str]]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailwh.ingest.corpus.options import FIELD_OPTIONS
-from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.errors import TailwhError
 
 MAX_CHARACTERS = 50_000_000
 MAX_DEPTH = 500
@@ -15,7 +15,7 @@ PARTITION_BYTES = 2**23  # stored rows are numbered by the cuts, so this must no
 Record = tuple[str, Any]  # where it stands, for messages; a mapping, or the scored value alone
 
 
-class Piece(ABC):
+class Section(ABC):
     """Consecutive records that can be read and counted alone."""
 
     size: int  # roughly, in bytes of text
@@ -29,6 +29,8 @@ class Piece(ABC):
 
 @dataclass
 class Source:
+    """Something that gives records, with its name and a hash of its content."""
+
     label: str
     stem: str  # for a run's default name
     content_id: Any
@@ -37,31 +39,7 @@ class Source:
     size: int | None = None  # in whatever unit `position` counts
     position: Callable[[], int] | None = None  # None counts records
     revision: str | None = None
-    pieces: Callable[[], list[Piece]] = list  # none, if it can only be read as a whole
-
-
-class Notices:
-    """Gives each kind of notice once, however often the corpus is read."""
-
-    def __init__(self, notify: Notify) -> None:
-        self.notify = notify
-        self.held: list[str] = []  # what a copy in another process has had to say
-        self._given: set[str] = set()
-
-    def __getstate__(self) -> set[str]:
-        return self._given
-
-    def __setstate__(self, given: set[str]) -> None:
-        self.held, self._given = [], given
-        self.notify = self.held.append
-
-    def tell(self, message: str) -> None:
-        self.once(message, message)
-
-    def once(self, kind: str, message: str) -> None:
-        if kind not in self._given:
-            self._given.add(kind)
-            self.notify(message)
+    sections: Callable[[], list[Section]] = list  # none, if it can only be read as a whole
 
 
 def valid_text(name: str) -> str:

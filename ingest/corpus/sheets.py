@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import IO, Any
 
-from tailwh.ingest.corpus.header import SEARCHED_LINES, Columns, Head, Line
+from tailwh.ingest.corpus.header import SEARCHED_LINES, Columns, FirstLines, Line
 from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.corpus.records import Notices, Record
-from tailwh.warehouse.errors import TailwhError, first_line, unknown
+from tailwh.ingest.corpus.records import Record
+from tailwh.warehouse.errors import Notices, TailwhError, first_line, unknown
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def _choose_sheet(book: Any, name: str, options: ReadOptions, notices: Notices) 
     used = [title for title, head in heads.items() if any(line.filled for line in head)]
     if len(used) < 2:
         return sheets[next(iter(used or sheets))]
-    fitting = [title for title in used if Head(heads[title], options).candidates]
+    fitting = [title for title in used if FirstLines(heads[title], options).candidates]
     if len(fitting) != 1:
         titles = ", ".join(map(repr, fitting or used))
         raise TailwhError(f"{name} has the sheets {titles}. Choose one with --sheet.")
@@ -81,7 +81,7 @@ def read_sheet(
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     with _workbook_errors(name), closing(book):
         sheet = _choose_sheet(book, name, options, notices)
-        header = Head(_head(sheet, options), options).header(name, notices, "row")
+        header = FirstLines(_head(sheet, options), options).header(name, notices, "row")
         columns = Columns(header.cells, f"{name}, row {header.number}", options)
         scored = [index for index in columns.read if columns.titles[index] not in options.groups]
         for number, row in enumerate(sheet.iter_rows(min_row=header.number + 1), header.number + 1):

@@ -5,9 +5,8 @@ import os
 from tailwh.ingest.corpus import files, hub, memory
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.corpus.options import FIELD_OPTIONS, CorpusLike, ReadOptions
-from tailwh.ingest.corpus.records import Notices
 from tailwh.ingest.options import flag_of
-from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.errors import Notices, Notify, TailwhError
 
 
 def open_corpus(corpus: CorpusLike, options: ReadOptions, notify: Notify) -> Corpus:

@@ -54,6 +54,8 @@ def read_errors(name: str) -> Iterator[None]:
 
 
 class File(ABC):
+    """A file that can be opened again and again."""
+
     path: str  # as the system spells it
     size: int
     content_id: str
@@ -76,6 +78,8 @@ class File(ABC):
 
 
 class LocalFile(File):
+    """A file on this machine, which must not change while it is read."""
+
     def __init__(self, location: Path, path: str) -> None:
         self._location, self.path = os.path.abspath(location), path
         with read_errors(path):
@@ -110,6 +114,8 @@ def spooled(stream: IO[bytes], name: str) -> File:
 
 
 class S3Object(File):
+    """A file on S3, known by its ETag."""
+
     def __init__(self, filesystem: Any, key: str, listed: dict[str, Any]) -> None:
         self._filesystem, self._key = filesystem, key
         self.path, self.size, self.content_id = f"s3://{key}", listed["size"], listed["ETag"]

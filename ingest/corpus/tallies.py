@@ -16,6 +16,8 @@ _IN_TEXT, _IN_BYTES = re.compile(_TWO_OBJECTS), re.compile(_TWO_OBJECTS.encode()
 
 
 class Tally(NamedTuple):
+    """The counts for some bytes of a file."""
+
     lines: int
     records: int
     is_sure: bool  # not if some line of JSON is other than one whole object

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 from tailwh.ingest.corpus import records
 from tailwh.ingest.corpus.fields import Fields, checked_text, is_null, jsonable, to_json
 from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.stages import Document, Word
-from tailwh.warehouse.errors import TailwhError
+from tailwh.ingest.types import Document, Word
+from tailwh.warehouse.errors import Notices, TailwhError
 
 _SAMPLE = 1000  # documents that show whether a corpus is a list of words
 _FEWEST = 4
 _LONGEST_WORD = 30  # in bytes, since a sentence in Chinese has no spaces either
 
 
-class _Row(NamedTuple):
+class _WordRow(NamedTuple):
+    """One word of the table, with its group and its other fields."""
+
     where: str
     word: str
     group: list[Any]
@@ -47,7 +49,7 @@ def _take_word(fields: Fields, field: str) -> str:
     return word
 
 
-def _rows(table: Iterable[Fields], options: ReadOptions) -> Iterator[_Row]:
+def _rows(table: Iterable[Fields], options: ReadOptions) -> Iterator[_WordRow]:
     field, groups = str(options.word_field), options.groups
     for fields in table:
         where = fields.where
@@ -70,10 +72,10 @@ def _rows(table: Iterable[Fields], options: ReadOptions) -> Iterator[_Row]:
             name = fields.name(options.prompt_field, "--prompt-field")
             fields.rest[name] = "" if is_null(fields.rest[name]) else fields.rest[name]
             prompt = fields.take_text(options.prompt_field, "--prompt-field")
-        yield _Row(where, word, group, prompt, jsonable(fields.rest, where), meta)
+        yield _WordRow(where, word, group, prompt, jsonable(fields.rest, where), meta)
 
 
-def _join(rows: Iterator[_Row], has_prompt: bool) -> Document:
+def _join(rows: Iterator[_WordRow], has_prompt: bool) -> Document:
     first = next(rows)
     words, shared, characters = [Word(first.word, first.meta)], first.shared, len(first.word)
     for row in rows:
@@ -96,7 +98,7 @@ def _join(rows: Iterator[_Row], has_prompt: bool) -> Document:
 
 
 def read_words(
-    table: Iterable[Fields], options: ReadOptions, notices: records.Notices
+    table: Iterable[Fields], options: ReadOptions, notices: Notices
 ) -> Iterator[Document]:
     if not options.groups:
         notices.once(
@@ -118,9 +120,7 @@ def read_words(
         yield document
 
 
-def notice_single_words(
-    documents: Iterable[Document], notices: records.Notices
-) -> Iterator[Document]:
+def notice_single_words(documents: Iterable[Document], notices: Notices) -> Iterator[Document]:
     """Passes plain documents on, and speaks up if they look like the rows of a word table."""
     rest, texts, single = iter(documents), 0, 0
     for document in rest:

@@ -26,6 +26,8 @@ Fetch = Callable[[Any], NDArray[Any]]
 
 
 class Layout:
+    """Where each column stands in a row of values."""
+
     def __init__(self, columns: list[Column], **lengths: int) -> None:
         """A list has an entry for each decade, unless its length is given."""
         self.columns = [c for c in columns if not c.from_text and c.type != "VARCHAR"]

@@ -3,6 +3,7 @@
 import math
 import platform
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ class Gpu(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """Where one model's weights go."""
+
     device: str
     spread: bool = False
     max_memory: dict[int, int] | None = None  # by GPU; None is whatever is free, the host's too
@@ -157,13 +160,13 @@ def _power_of_two(value: float, least: int, most: int) -> int:
     return 1 << (int(min(max(value, least), most)).bit_length() - 1)
 
 
-def spare_bytes(models: list[torch.nn.Module]) -> int | None:
-    """What these models' weights leave of the fullest GPU that they are on; None without one.
+def spare_bytes(weights: Iterable[Tensor]) -> int | None:
+    """What these weights leave of the fullest GPU that they are on; None without one.
 
     Batches follow this and not the free memory, which depends on all that ran before.
     """
     used: Counter[torch.device] = Counter()
-    for weight in {weight for model in models for weight in model.parameters() if weight.is_cuda}:
+    for weight in {weight for weight in weights if weight.is_cuda}:
         used[weight.device] += weight.nbytes
     return min((_memory(gpu) - size for gpu, size in used.items()), default=None)
 

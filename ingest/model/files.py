@@ -31,6 +31,8 @@ _MODEL_FILE = re.compile(
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """A model's files, on the Hub or in a folder."""
+
     source: str  # a Hub id or an absolute path
     commit: str | None
     version: str  # the commit, or a hash of the files

@@ -10,6 +10,8 @@ DTYPE = one_of("dtype", "float32", "bfloat16", "float16")
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
+    """The options that every command with a model takes."""
+
     tokenizer: Any = None
     dtype: Annotated[
         str | None,

@@ -2,21 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from tailwh.ingest.model import positions
-from tailwh.ingest.stages import Window
+from tailwh.ingest.types import Window
 
 
 @dataclass(frozen=True)
 class Sharing:
+    """What a model demands of a batch."""
+
     alone: bool = False  # every window needs a pass of its own, with no padding
     switches: frozenset[int] = frozenset()  # lengths that padding must not carry a window over
     unpadded_above: int | None = None
-
-    @classmethod
-    def of(cls, config: Any, *, alone: bool) -> "Sharing":
-        return cls(alone, frozenset(positions.switches(config)), positions.stretched_above(config))
 
     @classmethod
     def strictest(cls, rules: Iterable["Sharing"]) -> "Sharing":
@@ -56,27 +52,3 @@ class Sharing:
             else:
                 separated.append(window)
         return separated
-
-
-def _scales_by_batch(module: Any) -> bool:
-    kind = type(module)
-    if kind.__name__ == "Linear8bitLt":  # bitsandbytes picks outliers over the whole batch
-        return bool(module.state.threshold)
-    return kind.__module__.startswith("torch.ao.") and ".dynamic." in kind.__module__
-
-
-def _has_capacity(module: Any) -> bool:
-    return any(
-        "capacity" in name and isinstance(value, int | float) and value > 0
-        for name, value in vars(module).items()
-    )
-
-
-def why_alone(model: Any) -> str | None:
-    """A known way in which the model mixes the windows of a batch. It needs no weights."""
-    for module in model.modules():
-        if _scales_by_batch(module):
-            return "its quantisation takes its scales from the whole batch"
-        if _has_capacity(module):
-            return "its experts share their capacity over the whole batch"
-    return None

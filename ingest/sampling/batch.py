@@ -12,12 +12,12 @@ from torch import Tensor
 
 from tailwh.ingest.kernels.layout import broken_logits
 from tailwh.ingest.model import devices
+from tailwh.ingest.model.engine import Decoder, Decoding
 from tailwh.ingest.sampling.basis import leading_directions
 from tailwh.ingest.sampling.chain import Chain, Context, step_columns
-from tailwh.ingest.sampling.decoder import Decoder, Decoding
 from tailwh.ingest.sampling.draws import draw
 from tailwh.ingest.sampling.sampler import Sampler
-from tailwh.ingest.stages import Ints
+from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import TailwhError
 
 _IDLE_SHARE = 1 / 8  # of finished rows, from which it pays to copy the cache without them
@@ -25,6 +25,8 @@ _IDLE_SHARE = 1 / 8  # of finished rows, from which it pays to copy the cache wi
 
 @dataclass(frozen=True)
 class Settings:
+    """What all batches of a generation have in common."""
+
     decoders: list[Decoder]  # the model's, then the oracle's if there is one
     shared: int  # how many ids they have in common
     new_tokens: int
@@ -33,7 +35,7 @@ class Settings:
 
     @cached_property
     def directions(self) -> Tensor:
-        weight = self.decoders[0].split.model.get_output_embeddings().weight
+        weight = self.decoders[0].head_weight()
         return leading_directions(weight if weight.is_cuda else weight.cpu())
 
 
@@ -49,10 +51,12 @@ class Position(NamedTuple):
 
 
 class SampleBatch:
+    """Some samples' prompts, read by the models and ready to be continued."""
+
     def __init__(self, settings: Settings, samples: Ints, prompts: list[list[Ints]]) -> None:
         """`prompts` has, for each decoder, the ids before each sample."""
         self.settings, self.samples, self._prompts = settings, samples, prompts[0]
-        self._device = devices.reducing_device(settings.decoders[0].split.device)
+        self._device = devices.reducing_device(settings.decoders[0].engine.device)
         self._unread: list[tuple[Decoder, int, Tensor]] = []  # whether each position was sound
         keys = np.array([prompt.tobytes().hex() for prompt in self._prompts], object)
         _, distinct, self._prompt_of = np.unique(keys, return_index=True, return_inverse=True)
@@ -65,7 +69,7 @@ class SampleBatch:
         states, logits = [], []
         for decoder, decoding in zip(self.settings.decoders, decodings, strict=True):
             states.append(decoding.states[devices.upload(chosen, decoding.states.device)])
-            own = decoder.split.head(states[-1]).to(self._device)
+            own = decoder.engine.logits(states[-1]).to(self._device)
             # The verdict comes back with the tokens. Until then, NaN must not reach a sampler.
             sound = own.amax(1).isfinite().all()
             self._unread.append((decoder, pos, sound))
@@ -79,8 +83,8 @@ class SampleBatch:
         values = torch.cat([*verdicts, drawn]).cpu().numpy()
         for (decoder, pos, _), sound in zip(unread, values, strict=False):
             if not sound:
-                dtype = str(decoder.split.model.dtype).removeprefix("torch.")
-                raise broken_logits(decoder.label, dtype, f"at position {pos} of a sample")
+                engine = decoder.engine
+                raise broken_logits(engine.label, engine.dtype, f"at position {pos} of a sample")
         return values[len(unread) :]
 
     def _draw(self, at: Position, chain: Chain | None, tokens: Ints) -> Position:
@@ -136,10 +140,12 @@ class SampleBatch:
                 live = live[going]
                 decodings = [old.select(going, limit - pos, keep=False) for old in decodings]
             latest = tokens[live, pos].clip(min=0)
-            decodings = list(map(Decoder.advance, settings.decoders, decodings, [latest] * 2))
+            decodings = [
+                d.advance(old, latest) for d, old in zip(settings.decoders, decodings, strict=True)
+            ]
 
     def _require_shared(self, drawn: Ints) -> None:
-        model, *oracle = self.settings.decoders
+        model, *oracle = (decoder.engine for decoder in self.settings.decoders)
         if oracle and drawn.max() >= self.settings.shared:
             raise TailwhError(
                 f"{model.label} drew id {drawn.max()}, which is no token of {oracle[0].label}, so "

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tailwh.ingest.model import devices
-from tailwh.ingest.stages import Ints
+from tailwh.ingest.types import Ints
 
 _GROUP = 256
 _STREAM = 0x5A3B1E2D7C4F9061  # sets these numbers apart from the control's

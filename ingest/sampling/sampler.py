@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tailwh.ingest.sampling.fingerprint import fingerprint
 from tailwh.warehouse.errors import TailwhError, unknown
 
 
 class _Value(NamedTuple):
+    """The values that a step takes."""
+
     must_be: str
     holds: Callable[[float], bool]
     usual: float
@@ -45,6 +46,8 @@ STEPS: dict[str, _Value | None] = {
 
 
 class Step(NamedTuple):
+    """One change to a distribution, such as top_p=0.9."""
+
     name: str
     value: float | None
     label: str
@@ -53,6 +56,8 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
+    """Steps that are applied from left to right."""
+
     steps: tuple[Step, ...]
     identity: tuple[str, ...]  # the same for two spellings of one chain
 
@@ -113,13 +118,17 @@ def _steps(given: Any) -> Iterator[Step]:
         )
 
 
+def _identity(step: Step) -> str:
+    if step.processor is None:
+        return f"{step.name}={step.value}"
+    from tailwh.ingest.fingerprint import fingerprint
+
+    return fingerprint(step.processor, "The logits processor")
+
+
 def parse_sampler(given: Any) -> Sampler:
     steps = tuple(_steps(given))
-    identity = tuple(
-        f"{step.name}={step.value}" if step.processor is None else fingerprint(step.processor)
-        for step in steps
-    )
-    return Sampler(steps, identity)
+    return Sampler(steps, tuple(map(_identity, steps)))
 
 
 def parse_samplers(given: Any) -> list[Sampler]:

@@ -1,1 +1,1 @@
-"""Windows become scores, here or on workers."""
+"""Windows become scores."""

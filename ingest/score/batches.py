@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwh.ingest.stages import Window
+from tailwh.ingest.types import Window
 
 # What one more forward pass costs, in padded tokens, as a share of the batch setting.
 _PASS_COST = 1 / 48

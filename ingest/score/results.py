@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tailwh.ingest.kernels.layout import LAYOUTS, Fetch
-from tailwh.ingest.stages import Ints, Measure, Result
+from tailwh.ingest.types import Ints, Measure, Result
 
 _PACKED_ROWS = 2**16  # at a time, which bounds the memory that packing takes
 
@@ -69,6 +69,10 @@ class Results:
 
     def add(self, measure: Measure, rows: Ints, values: Tensor) -> None:
         self._chunks[measure].append((rows, values.to(self._device)))
+
+    def extend(self, others: "Results") -> None:
+        for measure, chunks in others._chunks.items():
+            self._chunks[measure] += chunks
 
     def finish(self) -> partial[dict[Measure, Result]]:
         """Gives a function that waits for the device, and that any thread may call."""

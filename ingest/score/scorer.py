@@ -1,9 +1,8 @@
 """Windows in, scores out. The same code runs in one process and in every remote worker."""
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +11,14 @@ from torch import Tensor
 from tailwh.ingest.kernels.choice import choose_reducer
 from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.model import devices
-from tailwh.ingest.model.checkpoint import Checkpoint, quiet_libraries
+from tailwh.ingest.model.engine import load_models
 from tailwh.ingest.model.head import Head
-from tailwh.ingest.model.opening import open_models
 from tailwh.ingest.model.sharing import Sharing
+from tailwh.ingest.readers import Reader
+from tailwh.ingest.request import Request
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
 from tailwh.ingest.score.results import Results
-from tailwh.ingest.stages import Ints, Measure, Scores, Task, Window
+from tailwh.ingest.types import Advance, Ints, Measure, Scores, Task, Window
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
 
@@ -26,54 +26,59 @@ _OF_STATES = ("states", "hidden")  # kept, or only passed on
 _OF_ONE_MODEL = ("tokens", "spectra", "boundaries")
 
 
-class Seat(NamedTuple):
-    """What a scorer knows of one model."""
-
-    checkpoint: Checkpoint
-    prefix: tuple[int, ...]
-    tokenizer_size: int
-    word_classes: Any = None
-
-
 @dataclass(frozen=True)
-class Setup:
-    seats: list[Seat]
+class Scoring:
+    """The computation that answers a `Task`. It loads the models that its measures need."""
+
+    readers: list[Reader]
     measures: list[Measure]
     device: str
-    context: int
     seed: int = 0
     support_floor: float = 1e-7
     batch_tokens: int | None = None
-    brief: Any = None  # for a worker that does more than score
+
+    @classmethod
+    def of(
+        cls, request: Request, readers: list[Reader], measures: list[Measure], device: str
+    ) -> "Scoring":
+        return cls(
+            readers, measures, device, request.seed, request.support_floor, request.batch_tokens
+        )
+
+    def load(self, stack: ExitStack, notify: Notify, advance: Advance) -> Callable[[Task], Scores]:
+        return Scorer(self, stack, notify, advance).score
 
 
 class Scorer:
-    def __init__(self, setup: Setup, undo: ExitStack, notify: Notify) -> None:
-        self._setup, self._notify = setup, notify
-        needed = sorted({index for measure in setup.measures for index in measure.models})
-        checkpoints = [setup.seats[index].checkpoint for index in needed]
-        opened = open_models(checkpoints, setup.device, setup.context, undo, notify)
-        self.models = dict(zip(needed, opened, strict=True))
-        self._sharing = Sharing.strictest(model.sharing for model in opened)
-        models = self.models.values()
-        self._device = next(iter(models)).device
+    """A loaded `Scoring`. It batches windows, and reduces their logits a chunk at a time."""
+
+    def __init__(self, asked: Scoring, stack: ExitStack, notify: Notify, advance: Advance) -> None:
+        self._asked, self._notify, self._advance = asked, notify, advance
+        if devices.kind_of(asked.device) != "cuda":
+            from tailwh.ingest.kernels.cpu.compiling import announced
+
+            stack.enter_context(announced(notify))
+        needed = sorted({index for measure in asked.measures for index in measure.models})
+        models = [asked.readers[index].model for index in needed]
+        self._context = asked.readers[0].windowing.context
+        engines = load_models(models, asked.device, self._context, stack, notify)
+        self.engines = dict(zip(needed, engines, strict=True))
+        self._sharing = Sharing.strictest(engine.sharing for engine in engines)
+        self._device = engines[0].device
         self.reducing_device = devices.reducing_device(self._device)
-        width = max(model.width for model in models)
-        pairs = any(measure.kind == "pairs" for measure in setup.measures)
+        width = max(engine.width for engine in engines)
+        pairs = any(measure.kind == "pairs" for measure in asked.measures)
         self._reducer = choose_reducer(self._device, width, notify, pairs=pairs)
         self._chunk_rows = devices.choose_chunk_rows(self._device, width)
-        for kind, (index, *_) in setup.measures:
+        self._classes = {}
+        for kind, (index, *_) in asked.measures:
             if kind == "states":
-                self._separable_head(index)
-        self._classes = {
-            index: self._word_classes(index)
-            for kind, (index, *_) in setup.measures
-            if kind == "boundaries"
-        }
-        # A model that is not split holds a whole batch of logits.
-        size = max(m.hidden_size if m.is_split else m.width // 8 for m in models)
-        self.spare_bytes = devices.spare_bytes([model.model for model in models])
-        self.batch_tokens = setup.batch_tokens or devices.choose_batch_tokens(
+                self._separate_head(index)
+            elif kind == "boundaries":
+                self._classes[index] = self._word_classes(index)
+        self.spare_bytes = devices.spare_bytes(w for engine in engines for w in engine.weights())
+        size = max(engine.activations for engine in engines)
+        self.batch_tokens = asked.batch_tokens or devices.choose_batch_tokens(
             self.spare_bytes, size
         )
 
@@ -81,9 +86,11 @@ class Scorer:
         while True:
             try:
                 with torch.inference_mode():
-                    return self._score(task)
+                    scores = self._score(task)
+                self._advance(task.rows)
+                return scores
             except torch.OutOfMemoryError:
-                if self.batch_tokens <= self._setup.context and self._chunk_rows <= 16:
+                if self.batch_tokens <= self._context and self._chunk_rows <= 16:
                     raise TailwhError(
                         "Out of memory on a single window. Lower --context or --dtype."
                     ) from None
@@ -112,8 +119,8 @@ class Scorer:
         from safetensors.torch import save
 
         with_states = (measure.models[0] for measure in begun if measure.kind == "states")
-        heads = {index: save(self._separable_head(index).tensors()) for index in with_states}
-        arithmetic = {index: model.arithmetic for index, model in self.models.items()}
+        heads = {index: save(self._separate_head(index).tensors()) for index in with_states}
+        arithmetic = {index: engine.arithmetic for index, engine in self.engines.items()}
         device = devices.describe(self._device)
         return Scores(device, batch_tokens, arithmetic, results.finish(), heads)
 
@@ -121,58 +128,57 @@ class Scorer:
         groups = self._sharing.groups(windows)
         return [batch for group in groups for batch in plan_batches(group, self.batch_tokens)]
 
-    def _separable_head(self, index: int) -> Head:
-        if not isinstance(head := self.models[index].head, Head):
+    def _separate_head(self, index: int) -> Head:
+        engine = self.engines[index]
+        if engine.head is None:
             raise TailwhError(
-                f"The head of {self._setup.seats[index].checkpoint.label} cannot be set apart from "
-                "its body, so its states cannot be replayed. Leave out --keep states."
+                f"The head of {engine.label} cannot be set apart from its body, so its states "
+                "cannot be replayed. Leave out --keep states."
             )
-        return head
+        return engine.head
 
-    def _states(self, index: int, batch: Batch) -> Tensor:
-        """(windows × length, hidden size)"""
-        model, seat = self.models[index], self._setup.seats[index]
+    def _chunks(self, count: int) -> list[slice]:
+        chunks = -(-count // self._chunk_rows)
+        return [slice(count * n // chunks, count * (n + 1) // chunks) for n in range(chunks)]
+
+    def _read(self, index: int, batch: Batch, chunks: list[Ints]) -> Iterator[Tensor]:
+        engine, prefix = self.engines[index], self._asked.readers[index].windowing.prefix
         tokens = batch.tokens.copy()
-        tokens[batch.prefixed, : len(seat.prefix)] = seat.prefix
-        if tokens.max() >= model.width:
+        tokens[batch.prefixed, : len(prefix)] = prefix
+        if tokens.max() >= engine.width:
             raise TailwhError(
-                f"The tokenizer of {seat.checkpoint.label} gives token {tokens.max()}, but the "
-                f"model has only {model.width}. Use the tokenizer that it was trained with."
+                f"The tokenizer of {engine.label} gives token {tokens.max()}, but the model has "
+                f"only {engine.width}. Use the tokenizer that it was trained with."
             )
-        return model.body(devices.upload(tokens[:, :-1], model.device)).flatten(0, 1)
+        return engine.read(tokens[:, :-1], chunks)
 
-    def _chunks(
-        self, states: dict[int, Tensor], places: Ints, *, project: bool = True
-    ) -> Iterator[tuple[slice, dict[int, Tensor], dict[int, Tensor]]]:
-        """Some of the places at a time, with each model's states and logits there."""
-        on_device = devices.upload(places, self.reducing_device)
-        chunks = -(-len(places) // self._chunk_rows)
-        for chunk in range(chunks):
-            rows = slice(len(places) * chunk // chunks, len(places) * (chunk + 1) // chunks)
-            hidden = {i: state[on_device[rows].to(state.device)] for i, state in states.items()}
-            logits = {
-                i: self.models[i].head(h).to(on_device.device) for i, h in hidden.items() if project
-            }
-            yield rows, hidden, logits
-            logits.clear()  # so that the next chunk reuses this memory
+    def _logits(self, index: int, states: Tensor) -> Tensor:
+        return self.engines[index].logits(states).to(self.reducing_device)
 
     def _score_batch(self, batch: Batch, measures: list[Measure], results: Results) -> None:
         gold = devices.upload(batch.gold, self.reducing_device)
-        control = uniforms(self._setup.seed, batch.doc, batch.pos)
+        control = uniforms(self._asked.seed, batch.doc, batch.pos)
         uniform = devices.upload(control, self.reducing_device)
+        chunks, closings = self._chunks(len(batch.places)), self._chunks(len(batch.closing_places))
+        places = [batch.places[some] for some in chunks]
+        places += [batch.closing_places[some] for some in closings]
         needed = {index for measure in measures for index in measure.models}
-        states = {index: self._states(index, batch) for index in needed}
+        readings = {index: self._read(index, batch, places) for index in needed}
 
         project = any(measure.kind not in _OF_STATES for measure in measures)
-        for some, hidden, logits in self._chunks(states, batch.places, project=project):
-            found = self.reduce(measures, hidden, logits, gold[some], uniform[some])
-            for measure, values in found.items():
+        for some in chunks:
+            states = {index: next(reading) for index, reading in readings.items()}
+            logits = {index: self._logits(index, own) for index, own in states.items() if project}
+            for measure, values in self.reduce(
+                measures, states, logits, gold[some], uniform[some]
+            ).items():
                 results.add(measure, batch.rows[some], values)
+            del logits  # so that the next chunk reuses this memory
         for measure in (measure for measure in measures if measure.kind == "boundaries"):
             (index,) = measure.models
-            for some, _, logits in self._chunks({index: states[index]}, batch.closing_places):
-                values = self.closing(index, logits[index])
-                results.add(measure.closings, batch.closed_rows[some], values)
+            for some, own in zip(closings, readings[index], strict=True):
+                values = self.closing(index, self._logits(index, own))
+                results.add(measure.column("closing"), batch.closed_rows[some], values)
 
     def closing(self, index: int, logits: Tensor) -> Tensor:
         """The log of the mass that opens a word, from the logits after a document's last token."""
@@ -183,13 +189,13 @@ class Scorer:
     def reduce(
         self,
         measures: Collection[Measure],
-        hidden: dict[int, Tensor],
+        states: dict[int, Tensor],
         logits: dict[int, Tensor],
         gold: Tensor,
         uniform: Tensor,
     ) -> dict[Measure, Tensor]:
         """From each model's states and logits at some rows."""
-        found = {m: hidden[m.models[0]].float() for m in measures if m.kind in _OF_STATES}
+        found = {m: states[m.models[0]].float() for m in measures if m.kind in _OF_STATES}
         found |= {m: self._pair(m, logits, gold) for m in measures if m.kind == "pairs"}
         for index, own in logits.items():
             if kinds := [kind for kind in _OF_ONE_MODEL if Measure(kind, (index,)) in measures]:
@@ -200,14 +206,15 @@ class Scorer:
 
     def _pair(self, measure: Measure, logits: dict[int, Tensor], gold: Tensor) -> Tensor:
         model, oracle = (logits[index] for index in measure.models)
-        sizes = (self._setup.seats[index].tokenizer_size for index in measure.models)
+        sizes = (self._asked.readers[index].tokenizer.size for index in measure.models)
         shared = min(*sizes, model.shape[1], oracle.shape[1])
-        return self._reducer.pairs(model, oracle, gold, shared, self._setup.support_floor)
+        return self._reducer.pairs(model, oracle, gold, shared, self._asked.support_floor)
 
     def _word_classes(self, index: int) -> Tensor:
         """For every row of the head, which may be wider than the tokenizer."""
-        classes = np.zeros(self.models[index].width, np.int8)
-        known = self._setup.seats[index].word_classes[: len(classes)]
+        classes = np.zeros(self.engines[index].width, np.int8)
+        _, tokenizer, windowing = self._asked.readers[index]
+        known = tokenizer.word_classes(windowing.turn_ends)[: len(classes)]
         classes[: len(known)] = known
         return devices.upload(classes, self.reducing_device)
 
@@ -216,13 +223,3 @@ def _any_wanted(windows: list[Window], wanted: list[ranges.Range]) -> bool:
     """A window without rows serves the row before it."""
     spans = ((w.row - (not len(w.scored)), w.row + len(w.scored)) for w in windows)
     return any(ranges.within(wanted, *span) for span in spans)
-
-
-@contextmanager
-def open_scorer(setup: Setup, notify: Notify) -> Iterator[Scorer]:
-    with quiet_libraries(), ExitStack() as undo:
-        if devices.kind_of(setup.device) != "cuda":
-            from tailwh.ingest.kernels.cpu.compiling import announced
-
-            undo.enter_context(announced(notify))
-        yield Scorer(setup, undo, notify)

@@ -23,12 +23,16 @@ Render = Callable[[list[Message]], str]
 
 
 class Turn(NamedTuple):
+    """Where one of the assistant's messages stands in the rendered text."""
+
     message: int
     start: int  # in characters
     end: int
 
 
 class Rendered(NamedTuple):
+    """A conversation as the template writes it."""
+
     text: str
     turns: list[Turn]
     left_out: str | None  # what the template makes no use of
@@ -50,6 +54,8 @@ def _renderer(template: Template, tokenizer: Tokenizer) -> Callable[..., str]:
 
 
 class Chat:
+    """Renders conversations with one template and tokenizer."""
+
     def __init__(self, template: Template, tokenizer: Tokenizer) -> None:
         self.template, self._controls = template, tokenizer.control_pattern
         self._render = _renderer(template, tokenizer)

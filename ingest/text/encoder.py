@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tailwh.ingest.stages import Ints
 from tailwh.ingest.text import specs
+from tailwh.ingest.types import Ints
 
 
 def joined(lists: list[Any]) -> tuple[Ints, Ints]:
@@ -23,6 +23,8 @@ def _offsets(encodings: list[Any]) -> Ints:
 
 
 class Encoder:
+    """A tokenizer's backend, with or without its special tokens."""
+
     def __init__(self, spec: specs.Spec, *, special_tokens: bool) -> None:
         self._backend = specs.load(spec, special_tokens=special_tokens)
         self._may_drop = spec["model"]["type"] == "BPE" and specs.unknown_id(spec) is None

@@ -2,24 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from tailwh.ingest.stages import Document, Documents
 from tailwh.ingest.text.chat import Chat
 from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.templates import DATE, Template, read_template
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.types import Document, Documents
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.store import digest
 
-
-class Reader(NamedTuple):
-    """One model, as far as reading goes."""
-
-    tokenizer: Tokenizer
-    windowing: Windowing
-    vocab_size: int
+Side = tuple[Tokenizer, Windowing]  # of one model
 
 
 def _require_use(first: Document, options: TextOptions) -> None:
@@ -51,9 +44,9 @@ def _template(
 
 
 def _for_conversations(
-    reader: Reader, template: Template, options: TextOptions, notify: Notify
+    side: Side, template: Template, options: TextOptions, notify: Notify
 ) -> Windowing:
-    tokenizer, windowing, _ = reader
+    tokenizer, windowing = side
     chat, label = Chat(template, tokenizer), tokenizer.label
     if template.tells_the_date:
         notify(f"The chat template of {label} asks for the date. It is always {DATE:%d %B %Y}.")
@@ -80,9 +73,9 @@ def _for_conversations(
     return replace(windowing, chat=chat, turn_ends=tuple(turn_ends), variations=variations)
 
 
-def _require_same_inputs(reader: Reader, oracle: Reader) -> None:
-    ours, theirs = reader.windowing, oracle.windowing
-    both = f"{reader.tokenizer.label} and the oracle {oracle.tokenizer.label}"
+def _require_same_inputs(model: Side, oracle: Side) -> None:
+    ours, theirs = model[1], oracle[1]
+    both = f"{model[0].label} and the oracle {oracle[0].label}"
     if ours.chat and theirs.chat and ours.chat.template != theirs.chat.template:
         raise TailwhError(
             f"{both} render conversations differently, so they would not see the same tokens.\n"
@@ -95,34 +88,27 @@ def _require_same_inputs(reader: Reader, oracle: Reader) -> None:
         )
 
 
-def _shared(readers: list[Reader]) -> list[Reader]:
+def _shared(sides: list[Side]) -> list[Windowing]:
     """Models that are scored together read the first one's tokens."""
-    for reader in readers[:-1]:
-        _require_same_inputs(reader, readers[-1])
-    special = [set(reader.tokenizer.added.items()) for reader in readers]
+    for side in sides[:-1]:
+        _require_same_inputs(side, sides[-1])
+    special = [set(tokenizer.added.items()) for tokenizer, _ in sides]
     disputed = sorted({text for text, _ in set.union(*special) - set.intersection(*special)})
-    size = min(min(reader.vocab_size, reader.tokenizer.size) for reader in readers)
-    return [Reader(t, replace(w, disputed=tuple(disputed)), size) for t, w, _ in readers]
+    size = min(min(w.vocab_size or tokenizer.size, tokenizer.size) for tokenizer, w in sides)
+    return [replace(w, disputed=tuple(disputed), vocab_size=size) for _, w in sides]
 
 
-def fit_to_corpus(
-    readers: list[Reader],
-    corpus: Documents,
-    options: TextOptions,
-    notify: Notify,
-    *,
-    together: bool,
+def fit_windowings(
+    sides: list[Side], corpus: Documents, options: TextOptions, notify: Notify, *, together: bool
 ) -> list[Windowing]:
     """`together` says that the last model is the others' oracle."""
     if (first := next(iter(corpus), None)) is not None:
         _require_use(first, options)
     if first is not None and first.messages is not None:
-        tokenizers = [reader.tokenizer for reader in readers]
+        tokenizers = [tokenizer for tokenizer, _ in sides]
         templates = [_template(t, tokenizers, options, notify) for t in tokenizers]
-        readers = [
-            reader._replace(windowing=_for_conversations(reader, template, options, notify))
-            for reader, template in zip(readers, templates, strict=True)
+        sides = [
+            (side[0], _for_conversations(side, template, options, notify))
+            for side, template in zip(sides, templates, strict=True)
         ]
-    if together:
-        readers = _shared(readers)
-    return [replace(reader.windowing, vocab_size=reader.vocab_size) for reader in readers]
+    return _shared(sides) if together else [windowing for _, windowing in sides]

@@ -14,6 +14,8 @@ _TEXT = must(
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
+    """The options for windows, start tokens and templates."""
+
     context: Annotated[
         int | None, Option("Windows", "N", "Input length: the model's limit, at most 2,048.", count)
     ] = None

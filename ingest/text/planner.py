@@ -5,10 +5,11 @@ from itertools import islice
 
 import numpy as np
 
-from tailwh.ingest.stages import Block, Document, Documents, Ints, TokenSequence, Window
+from tailwh.ingest.shards import unit_of
 from tailwh.ingest.text.sequences import Sequencer
 from tailwh.ingest.text.tokenizer import Tokenizer
-from tailwh.ingest.text.windows import Windowing, unit_of
+from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.types import Block, Document, Documents, Ints, TokenSequence, Window
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.ranges import PARTITION_ROWS
 
@@ -62,17 +63,46 @@ def windows_of(sequence: TokenSequence, windowing: Windowing) -> Iterator[Window
             yield window(start, tokens, targets[:0], closes=True)
 
 
+def gather_blocks(
+    sequences: Iterator[TokenSequence],
+    first_row: int,
+    origin: int,
+    windowing: Windowing,
+    block_rows: int,
+) -> Iterator[tuple[Block, bool]]:
+    """Each block, and whether it is the last. `origin` is the first number of their partition."""
+    block, key = Block(unit_of(first_row)[0], first_row, first_row, origin=origin), None
+    for sequence in sequences:
+        if not sequence.rows:
+            block.sequences.append(sequence)
+        for window in windows_of(sequence, windowing):
+            if not len(window.scored):  # it only closes, so it stays with the window before
+                block.windows.append(window)
+                continue
+            unit, unit_rows = unit_of(window.row)
+            previous, key = key, (unit, window.row // min(unit_rows, block_rows))
+            if previous not in (None, key):
+                block.end = window.row  # so that it takes in any hole in the numbers
+                yield block, False
+                block = Block(unit, window.row, window.row, origin=origin)
+            if not block.sequences or block.sequences[-1] is not sequence:
+                block.sequences.append(sequence)
+            block.windows.append(window)
+            block.unit, block.end = unit, window.row + len(window.scored)
+    yield block, True
+
+
 class Planner:
+    """Tokenises documents, numbers their rows, and gathers their windows into blocks."""
+
     def __init__(
         self,
-        corpus: Documents,
         tokenizer: Tokenizer,
         windowing: Windowing,
         block_rows: int,
         notify: Notify = lambda _: None,
     ) -> None:
-        self.corpus, self.tokenizer, self.windowing = corpus, tokenizer, windowing
-        self.block_rows = block_rows
+        self.windowing, self._block_rows = windowing, block_rows
         self._sequencer = Sequencer(tokenizer, windowing, notify)
         self.estimated_rows: int | None = None
         self.corpus_rows: int | None = None  # known once the last block is out
@@ -107,9 +137,6 @@ class Planner:
             if refusal:
                 raise refusal
 
-    def sequences(self, doc: int = 0, row: int = 0) -> Iterator[TokenSequence]:
-        return self.numbered(self.corpus, doc, doc, row)
-
     def count(self, corpus: Documents, most: int) -> tuple[int, TailwhError | None]:
         """Its rows, until there are `most` or a record is refused."""
         rows = 0
@@ -121,12 +148,13 @@ class Planner:
             return rows, refusal
         return rows, None
 
-    def blocks(self, first_doc: int = 0, first_row: int = 0) -> Iterator[Block]:
+    def blocks(self, corpus: Documents, doc: int = 0, row: int = 0) -> Iterator[Block]:
         """From a document whose first row is known. Only the first block may then be cut short."""
-        for block, is_last in self._gathered(self.sequences(first_doc, first_row), first_row, 0):
+        sequences = self.numbered(corpus, doc, doc, row)
+        for block, is_last in gather_blocks(sequences, row, 0, self.windowing, self._block_rows):
             if is_last:
                 if not block.end:
-                    raise no_tokens(self.corpus)
+                    raise no_tokens(corpus)
                 self.estimated_rows = self.corpus_rows = block.end
             yield block
 
@@ -136,7 +164,9 @@ class Planner:
         """The last one takes in the numbers that are left over, so that the run has no gap."""
         origin = row - row % PARTITION_ROWS
         sequences = self.numbered(partition, skipped, doc, row)
-        for block, is_last in self._gathered(sequences, row, origin):
+        for block, is_last in gather_blocks(
+            sequences, row, origin, self.windowing, self._block_rows
+        ):
             if block.end >= origin + PARTITION_ROWS:
                 raise TailwhError(
                     f"A file of {partition.label} has over {PARTITION_ROWS:,} tokens. Split it."
@@ -144,26 +174,3 @@ class Planner:
             if is_last:
                 block.end = origin + PARTITION_ROWS
             yield block
-
-    def _gathered(
-        self, sequences: Iterator[TokenSequence], first_row: int, origin: int
-    ) -> Iterator[tuple[Block, bool]]:
-        """Each block, and whether it is the last."""
-        block, key = Block(unit_of(first_row)[0], first_row, first_row, origin=origin), None
-        for sequence in sequences:
-            if not sequence.rows:
-                block.sequences.append(sequence)
-            for window in windows_of(sequence, self.windowing):
-                if not len(window.scored):  # it only closes, so it stays with the window before
-                    block.windows.append(window)
-                    continue
-                unit, unit_rows = unit_of(window.row)
-                previous, key = key, (unit, window.row // min(unit_rows, self.block_rows))
-                if previous not in (None, key):
-                    yield block, False
-                    block = Block(unit, window.row, window.row, origin=origin)
-                if not block.sequences or block.sequences[-1] is not sequence:
-                    block.sequences.append(sequence)
-                block.windows.append(window)
-                block.unit, block.end = unit, window.row + len(window.scored)
-        yield block, True

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwh.ingest.stages import Columns, Ints
 from tailwh.ingest.text.spans import SPACES, Mask, Placed, Texts, covered
+from tailwh.ingest.types import Columns, Ints
 
 _TRIM = pc.TrimOptions(SPACES)
 

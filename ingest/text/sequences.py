@@ -6,13 +6,13 @@ from itertools import groupby
 
 import numpy as np
 
-from tailwh.ingest.stages import Columns, Document, TokenSequence
 from tailwh.ingest.text import rows, word_rows
-from tailwh.ingest.text.drafts import Draft, Drafter
-from tailwh.ingest.text.notices import Notices
+from tailwh.ingest.text.checks import TextChecks
+from tailwh.ingest.text.encoding import DocumentEncoder, Encoded
 from tailwh.ingest.text.spans import Mask
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.types import Columns, Document, TokenSequence
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.ranges import Range
 
@@ -30,31 +30,33 @@ def _part(columns: Callable[[], Columns], start: int, end: int) -> Columns:
 
 
 class Sequencer:
+    """Turns documents into token sequences."""
+
     def __init__(self, tokenizer: Tokenizer, windowing: Windowing, notify: Notify) -> None:
         self._prefix = np.array(windowing.prefix, np.int64)
         self._controls = [i for i in tokenizer.controls.values() if i != tokenizer.unknown_id]
-        self._drafter = Drafter(tokenizer, windowing, Notices(tokenizer, notify))
+        self._encoder = DocumentEncoder(tokenizer, windowing, TextChecks(tokenizer, notify))
 
-    def _columns(self, draft: Draft, kind: str, skipped: Mask) -> Columns:
-        placed, stretches = draft.placed(), draft.stretches
+    def _columns(self, encoded: Encoded, kind: str, skipped: Mask) -> Columns:
+        placed, stretches = encoded.placed(), encoded.stretches
         if kind == "words":
-            ends = word_rows.given_ends(draft.documents, stretches)
+            ends = word_rows.given_ends(encoded.documents, stretches)
         else:
-            ends = rows.word_ends(placed, stretches, np.isin(draft.ids, self._controls))
+            ends = rows.word_ends(placed, stretches, np.isin(encoded.ids, self._controls))
         columns = rows.row_columns(placed, stretches, ends, skipped)
-        if draft.turns is not None:
-            columns["turn"] = np.repeat(draft.turns, stretches.last - stretches.first)
+        if encoded.turns is not None:
+            columns["turn"] = np.repeat(encoded.turns, stretches.last - stretches.first)
         return columns
 
     def _of_one_kind(self, kind: str, documents: list[Document]) -> list[TokenSequence]:
-        drafters = {"messages": self._drafter.of_conversations, "ids": self._drafter.of_ids}
-        draft = drafters.get(kind, self._drafter.of_texts)(documents)
+        encoders = {"messages": self._encoder.of_conversations, "ids": self._encoder.of_ids}
+        encoded = encoders.get(kind, self._encoder.of_texts)(documents)
         prefix = self._prefix[:0] if kind == "messages" else self._prefix  # a template has its own
-        stretches, edges = draft.stretches, draft.edges.tolist()
-        shift = len(prefix) - draft.edges[stretches.document]
+        stretches, edges = encoded.stretches, encoded.edges.tolist()
+        shift = len(prefix) - encoded.edges[stretches.document]
         skipped = stretches.first + shift == 0  # nothing predicts a sequence's first token
-        columns = cache(partial(self._columns, draft, kind, skipped))
-        documents = draft.documents
+        columns = cache(partial(self._columns, encoded, kind, skipped))
+        documents = encoded.documents
         if kind == "words":
             documents = word_rows.attach(documents, stretches, columns())
 
@@ -69,7 +71,7 @@ class Sequencer:
 
         sequences, done = [], 0
         for index, document in enumerate(documents):
-            ids = np.concatenate([prefix, draft.ids[edges[index] : edges[index + 1]]])
+            ids = np.concatenate([prefix, encoded.ids[edges[index] : edges[index + 1]]])
             start = done + first_pos[index]
             done = start + sum(last - first for first, last in intervals[index])
             own = partial(_part, columns, start, done)

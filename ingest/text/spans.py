@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tailwh.ingest.stages import Ints
 from tailwh.ingest.text.encoder import Encoder
 from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.types import Ints
 
 Mask = NDArray[np.bool_]
 
@@ -45,6 +45,8 @@ class Texts:
 
 @dataclass
 class Placed:
+    """Tokens, with their spans of bytes."""
+
     texts: Texts
     ids: Ints
     edges: Ints  # where each text's tokens start, and the last's end

@@ -22,11 +22,6 @@ def load(spec: Spec, *, special_tokens: bool) -> Backend:
     return backend
 
 
-def samples(spec: Spec) -> bool:
-    """Whether it cuts a text at random, as some do for training."""
-    return bool(spec["model"].get("dropout") or spec["model"].get("alpha"))
-
-
 def bare(spec: Spec) -> Spec:
     """Deterministic, and without the post-processor, which adds tokens and trims offsets."""
     model = {key: value for key, value in spec["model"].items() if key not in _SAMPLING}

@@ -29,6 +29,8 @@ class TemplateFailed(Exception):
 
 @dataclass(frozen=True)
 class Template:
+    """A chat template's Jinja source, and the values that it is given."""
+
     sources: dict[str, str]  # by name: default, and perhaps tool_use
     variables: dict[str, str]  # the special tokens that it names, such as eos_token
 

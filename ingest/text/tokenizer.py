@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailwh.ingest.stages import Ints
 from tailwh.ingest.text import specs
 from tailwh.ingest.text.encoder import Encoder
+from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import TailwhError
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -44,7 +44,6 @@ class Tokenizer:
         self._spec, self._vocab = specs.bare(spec), tokenizer.backend_tokenizer.get_vocab()
         self.size: int = max(self._vocab.values(), default=0) + 1
         self.id = specs.identity(spec, self._vocab)
-        self.samples = specs.samples(spec)
         self.controls = specs.control_tokens(spec)
         self.added: dict[str, int] = {t["content"]: t["id"] for t in spec["added_tokens"]}
         self.unknown_id = specs.unknown_id(spec)
@@ -58,6 +57,10 @@ class Tokenizer:
         self.start_id: int | None = eos if bos is None else bos
         self.own_prefix = _own_prefix(tokenizer)
         self.adds_bos: bool = self.own_prefix == (bos,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Made anew in a worker: a pickled encoder forgets how it treats special strings."""
+        return Tokenizer, (self.original, self.label)
 
     @cached_property
     def special(self) -> Encoder:

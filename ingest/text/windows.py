@@ -1,4 +1,4 @@
-"""How a document is cut into the model's inputs, and the corpus's rows into work units."""
+"""How a document is cut into the model's inputs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,21 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tailwh.ingest.stages import Ints
 from tailwh.ingest.text.chat import Chat
 from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.ranges import Range
 from tailwh.warehouse.storage.store import digest
 
 _CLOSING_LENGTH = 128
-_SMALLEST_UNIT_BITS = 11
-_LARGEST_UNIT_BITS = 20
-_UNITS_PER_DOUBLING_BITS = 4
-_PARTITION_UNIT_BITS = 17
-_UNITS_PER_PARTITION = 17  # about; it only staggers them
 
 
 @dataclass(frozen=True)
@@ -89,11 +84,6 @@ def _variations(
         variations["special_tokens"] = digest(sorted(tokenizer.added.items()))[:16]
     if options.prompt_separator:
         variations["prompt_separator"] = options.prompt_separator
-    if tokenizer.samples:
-        variations["corrected_dropout"] = "its tokenizer cut the text at random"
-    if options.bos and tokenizer.own_prefix and not tokenizer.adds_bos:
-        spelt = tokenizer.spell(np.array(prefix))[0].tobytes().decode(errors="replace")
-        variations["corrected_prefix"] = f"its windows did not all begin with {spelt}"
     return variations
 
 
@@ -118,19 +108,3 @@ def choose_windowing(
         separator=options.prompt_separator or "",
         variations=_variations(tokenizer, prefix, options),
     )
-
-
-def unit_of(row: int) -> tuple[int, int]:
-    """The index and size of the work unit of a window that starts at this row.
-
-    Units depend on nothing else, so any set of workers agrees on them. They start small, to
-    spread a short run, and grow, to keep a long one in few files. After the first partition
-    they all have one size, which fills a GPU.
-    """
-    partition, offset = divmod(row, ranges.PARTITION_ROWS)
-    if partition:
-        unit = partition * _UNITS_PER_PARTITION + (offset >> _PARTITION_UNIT_BITS)
-        return unit, 1 << _PARTITION_UNIT_BITS
-    bits = row.bit_length() - 1 - _UNITS_PER_DOUBLING_BITS
-    bits = min(max(bits, _SMALLEST_UNIT_BITS), _LARGEST_UNIT_BITS)
-    return (row >> bits) + ((bits - _SMALLEST_UNIT_BITS) << _UNITS_PER_DOUBLING_BITS), 1 << bits

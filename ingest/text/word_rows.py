@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from tailwh.ingest.stages import Columns, Document
 from tailwh.ingest.text.rows import Stretches, WordEnds
+from tailwh.ingest.types import Columns, Document
 
 
 def given_ends(documents: list[Document], stretches: Stretches) -> WordEnds:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,7 +18,18 @@ _COMMIT_BYTES = 2**28
 _THREADS = min(6, os.cpu_count() or 1)  # each holds a part while it encodes that
 
 
+class Rows(NamedTuple):
+    """Some rows of one output, ready to be committed."""
+
+    output: Output
+    tables: dict[str, pa.Table]
+    summary: dict[str, Any]
+    at_once: bool = False  # whether they must be stored before any rows that follow
+
+
 class Committer:
+    """Holds one output's rows until a part is due."""
+
     def __init__(self, output: Output) -> None:
         self._output = output
         self._tables: list[dict[str, pa.Table]] = []

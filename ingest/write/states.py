@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tailwh.ingest.stages import Columns
+from tailwh.ingest.types import Columns
 
 _STEPS = 2**16 - 1
 _HEAD_PIECE_BYTES = 2**24

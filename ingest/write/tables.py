@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tailwh.ingest.stages import Block, Columns, Document, Ints, Result, TokenSequence
+from tailwh.ingest.types import Block, Columns, Document, Ints, Result, TokenSequence
 
 TokenTexts = Callable[[Ints], pa.Array]
 
@@ -30,18 +30,43 @@ def _anchored(block: Block, start: int, end: int) -> list[TokenSequence]:
     return [s for s in block.sequences if start <= max(origin, s.first_row - (not s.rows)) < end]
 
 
-def keys(block: Block, start: int, end: int) -> Columns:
+class Span(NamedTuple):
+    """A range of row numbers to be written: its rows' keys, and what its commit says of them."""
+
+    start: int
+    end: int
+    keys: Columns
+    documents: int  # that are stored with it
+    scored_documents: int
+    first_doc: int  # that of its first row, from which planning can start again
+    first_doc_row: int
+    block: Block | None = None  # for the text, which only `tokens` stores
+
+    def summary(self) -> dict[str, Any]:
+        facts = self._asdict()
+        del facts["keys"], facts["block"]
+        return facts | {"rows": len(self.keys["doc"])}
+
+
+def _keys(block: Block, start: int, end: int) -> Columns:
     windows = block.windows
-    sizes = np.array([len(window.scored) for window in windows])
+    sizes = np.array([len(window.scored) for window in windows], np.int64)
     doc, first_pos, first_row = (
         np.fromiter(map(attrgetter(name), windows), np.int64).repeat(sizes)
         for name in ("doc", "pos", "row")
     )
     step = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
-    place, row = np.concatenate([window.scored for window in windows]), first_row + step
+    place, row = np.concatenate([sizes[:0], *(w.scored for w in windows)]), first_row + step
     wanted = slice(*np.searchsorted(row, [start, end]))
     columns = {"doc": doc, "pos": first_pos + step, "context": place + 1, "row": row}
     return {name: values[wanted] for name, values in columns.items()}
+
+
+def span_of(block: Block, start: int, end: int) -> Span:
+    anchored = _anchored(block, start, end)
+    counts = len(anchored), sum(sequence.rows > 0 for sequence in anchored)
+    first = next(((s.doc, s.first_row) for s, _ in _stretches(block, start, end)), (0, 0))
+    return Span(start, end, _keys(block, start, end), *counts, *first, block)
 
 
 def sparse(rows: Ints, given: Result) -> pa.Array:
@@ -90,17 +115,4 @@ def document_columns(block: Block, start: int, end: int) -> Columns:
         "first_row": [sequence.first_row for sequence in anchored],
         "all_rows": [sequence.rows for sequence in anchored],
         "text_id": list(map(xxhash.xxh3_64_hexdigest, encoded)),
-    }
-
-
-def summary(block: Block, start: int, end: int) -> dict[str, Any]:
-    anchored = _anchored(block, start, end)
-    first = next((sequence for sequence, _ in _stretches(block, start, end)), None)
-    return {
-        "start": start,
-        "end": end,
-        "documents": len(anchored),
-        "scored_documents": sum(sequence.rows > 0 for sequence in anchored),
-        "first_doc": first.doc if first else 0,
-        "first_doc_row": first.first_row if first else 0,
     }

@@ -1,16 +1,18 @@
-"""One output's rows, from scores to a committer."""
+"""One output's rows, from a span and its scores."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tailwh.ingest.kernels.layout import broken_logits
-from tailwh.ingest.stages import Block, Columns, Measure, Scores
+from tailwh.ingest.types import Columns, Measure, Scores
 from tailwh.ingest.write import states, tables
-from tailwh.ingest.write.committer import Committer
+from tailwh.ingest.write.committer import Rows
+from tailwh.ingest.write.tables import Span
 from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
@@ -18,79 +20,78 @@ from tailwh.warehouse.storage.parts import to_table
 Tables = dict[str, Columns]
 
 
-class Piece(NamedTuple):
-    """A range of a block's rows, with their keys and values."""
-
-    block: Block
-    start: int
-    end: int
-    keys: Columns
-    values: Any
-    scores: Scores
-
-
 class Writer:
+    """Lays values out as the tables of its output's kind, and refuses those of broken logits."""
+
     def __init__(
-        self, output: Output, measure: Measure, label: str, dtype: str, texts: tables.TokenTexts
+        self,
+        output: Output,
+        measure: Measure,
+        label: str,
+        dtype: str,
+        texts: tables.TokenTexts = pa.array,
+        marks: Mapping[str, Any] | None = None,
     ) -> None:
-        """`label` and `dtype` are the model's."""
-        self._measure, self._kind, self._dtype, self._texts = measure, output.kind, dtype, texts
-        self._label = output.label if output.oracle_run else label
+        """`label` and `dtype` name the model in an error. `marks` go into every commit."""
+        self._output, self._measure, self._kind = output, measure, output.kind
+        self._label, self._dtype, self._texts, self._marks = label, dtype, texts, dict(marks or {})
         self._spelt: NDArray[np.int64] = np.empty(0, np.int64)  # ids whose texts are stored
-        self.committer = Committer(output)
 
-    def _columns(self, piece: Piece) -> Columns:
-        columns = dict(zip(piece.values.column_names, piece.values.columns, strict=True))
+    def rows(self, span: Span, scores: Scores) -> Rows:
+        """The span may have no rows, as where documents are empty. It is committed all the same."""
+        made: Tables = {}
+        if len(span.keys["doc"]):
+            made = getattr(self, f"_{self._kind}", self._plain)(span, scores)
+        if self._kind == "tokens" and span.block:
+            made["documents"] = tables.document_columns(span.block, span.start, span.end)
+        # As a part of the first commit, the head is verified and repaired.
+        if self._kind == "states" and span.start == 0:
+            made["head"] = states.head_columns(scores.heads[self._measure.models[0]])
+        arrow = {n: pa.table(made[n]) if self._output.view else to_table(n, made[n]) for n in made}
+        return Rows(self._output, arrow, span.summary() | scores.facts(self._measure) | self._marks)
+
+    def _columns(self, span: Span, scores: Scores) -> Columns:
+        table = scores.result(self._measure, span.start, span.end).values
         if self._kind in ("tokens", "pairs"):
-            self._refuse(piece, columns["entropy"].is_null().to_numpy())
-        return piece.keys | columns
+            self._refuse(span, table["entropy"].is_null().to_numpy())
+        return span.keys | dict(zip(table.column_names, table.columns, strict=True))
 
-    def _refuse(self, piece: Piece, broken: NDArray[np.bool_]) -> None:
+    def _refuse(self, span: Span, broken: NDArray[np.bool_]) -> None:
         if broken.any():
-            doc = piece.keys["doc"][broken.argmax()]
+            doc = span.keys["doc"][broken.argmax()]
             raise broken_logits(self._label, self._dtype, f"in document {doc}")
 
-    def _plain(self, piece: Piece) -> Tables:
-        return {self._kind: self._columns(piece)}
+    def _plain(self, span: Span, scores: Scores) -> Tables:
+        return {self._kind: self._columns(span, scores)}
 
-    def _tokens(self, piece: Piece) -> Tables:
-        columns = self._columns(piece) | tables.text_columns(*piece[:3])
+    def _tokens(self, span: Span, scores: Scores) -> Tables:
+        assert span.block
+        columns = self._columns(span, scores) | tables.text_columns(span.block, *span[:2])
         columns["token"] = self._texts(columns["token_id"])
         columns["top1_token"] = self._texts(columns["top1_id"].to_numpy())
         return {"tokens": columns}
 
-    def _spectra(self, piece: Piece) -> Tables:
-        columns = self._columns(piece)
+    def _spectra(self, span: Span, scores: Scores) -> Tables:
+        columns = self._columns(span, scores)
         columns["tier"] = tiers(columns["doc"], columns["pos"])
         top_ids = pc.unique(pc.list_flatten(columns["top_ids"])).to_numpy().astype(np.int64)
         new = np.setdiff1d(top_ids, self._spelt)
         self._spelt = np.union1d(self._spelt, new)
         return {"spectra": columns, "vocabulary": {"token_id": new, "token": self._texts(new)}}
 
-    def _boundaries(self, piece: Piece) -> Tables:
-        columns = self._columns(piece)
-        closings = piece.scores.result(self._measure.closings, piece.start, piece.end)
-        return {"boundaries": columns | {"closing": tables.sparse(piece.keys["row"], closings)}}
+    def _boundaries(self, span: Span, scores: Scores) -> Tables:
+        closings = scores.result(self._measure.column("closing"), span.start, span.end)
+        closing = tables.sparse(span.keys["row"], closings)
+        return {"boundaries": self._columns(span, scores) | {"closing": closing}}
 
-    def _states(self, piece: Piece) -> Tables:
-        self._refuse(piece, ~np.isfinite(piece.values).all(1))
-        rows, ranges = states.quantise(piece.values, piece.start)
-        return {"states": piece.keys | rows, "state_ranges": ranges}
+    def _states(self, span: Span, scores: Scores) -> Tables:
+        values = scores.result(self._measure, span.start, span.end).values
+        self._refuse(span, ~np.isfinite(values).all(1))
+        rows, ranges = states.quantise(values, span.start)
+        return {"states": span.keys | rows, "state_ranges": ranges}
 
-    def add(
-        self, block: Block, start: int, end: int, scores: Scores, marks: Mapping[str, Any]
-    ) -> None:
-        """The numbers from `start` to `end` may have no rows, as where documents are empty."""
-        rows, values = scores.result(self._measure, start, end)
-        made: Tables = {}
-        if len(rows):
-            piece = Piece(block, start, end, tables.keys(block, start, end), values, scores)
-            made = getattr(self, f"_{self._kind}", self._plain)(piece)
-        if self._kind == "tokens":
-            made["documents"] = tables.document_columns(block, start, end)
-        # As a part of the first commit, the head is verified and repaired.
-        if self._kind == "states" and start == 0:
-            made["head"] = states.head_columns(scores.heads[self._measure.models[0]])
-        summary = tables.summary(block, start, end) | {"rows": len(rows)}
-        summary |= scores.facts(self._measure) | dict(marks)
-        self.committer.add({name: to_table(name, made[name]) for name in made}, summary)
+    def _derived(self, span: Span, scores: Scores) -> Tables:
+        columns = dict(span.keys)
+        for name in self._output.manifest["columns"]:
+            columns[name] = scores.result(self._measure.column(name), span.start, span.end).values
+        return {"derived": columns}

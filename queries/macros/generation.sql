@@ -24,8 +24,8 @@ CREATE MACRO _texts(chosen) AS TABLE
 WITH _sampled AS (FROM runs WHERE sampler IS NOT NULL AND _selected(run, chosen)),
 _judges AS (FROM runs WHERE judged_run IS NOT NULL)
 SELECT r.run, r.model, r.sampler, r.model_revision, r.sampler_oracle, r.prompts_id, r.tokens AS size,
-    j.run AS judge_run, j.model AS judge, hash(j.model_revision, j.dtype) AS judge_id,
-    hash(r.model_revision, r.dtype, r.start_token_id, r.prompts_id, judge_id) AS experiment,
+    j.run AS judge_run, j.model AS judge, hash(j.model_id) AS judge_id,
+    hash(r.model_id, r.start_token_id, r.prompts_id, judge_id) AS experiment,
     concat(parse_filename(r.model), ' on ', parse_filename(r.corpus), ', judged by ' || parse_filename(j.model)) AS setup,
     CASE r.sampler WHEN 'pure' THEN 1 WHEN 'greedy' THEN 0
         ELSE TRY_CAST(regexp_extract(r.sampler, '^temperature=([^,]*)$', 1) AS DOUBLE) END AS temperature,
@@ -37,7 +37,7 @@ SELECT r.run, r.model, r.sampler, r.model_revision, r.sampler_oracle, r.prompts_
 FROM runs r LEFT JOIN _judges j ON j.judged_run = r.run AND j.corpus_id = r.corpus_id
 WHERE r.run IN (SELECT run FROM _sampled) OR (
     r.sampler IS NULL AND r.judged_run IS NULL
-    AND (r.corpus_id, r.model_revision, r.dtype) IN (SELECT (real_id, model_revision, dtype) FROM _sampled)
+    AND (r.corpus_id, r.model_id, r.prompts_id) IN (SELECT (real_id, model_id, prompts_id) FROM _sampled)
 );
 
 -- Their tokens, each with the judge's loss. A judge with another tokenizer has rows for a stretch

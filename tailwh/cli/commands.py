@@ -9,7 +9,7 @@ from tailwh.cli import asking, sharing, upkeep
 from tailwh.cli.doctor import doctor
 from tailwh.cli.generate import GenerateCommand, generate
 from tailwh.cli.ingest import ingest
-from tailwh.cli.pair import pair
+from tailwh.cli.pair import pair_command
 from tailwh.cli.query import query
 from tailwh.cli.requests import command_of
 from tailwh.cli.words import words_command
@@ -26,11 +26,15 @@ def _without_types(parameters: list[Any]) -> list[Any]:
 
 
 class _Command(TyperCommand):
+    """A command whose help leaves out the options' types."""
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))
 
 
 class _Group(TyperGroup):
+    """The same for the list of commands."""
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))
 
@@ -42,7 +46,7 @@ _BY_TASK: dict[str, list[Any]] = {
         command_of(Request, ingest),
         words_command(),
         command_of(GenerateCommand, generate),
-        pair,
+        pair_command,
     ],
     "Ask": [
         asking.runs,

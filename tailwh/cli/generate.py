@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from tailwh.ingest.allocator import tune_memory
-from tailwh.ingest.generation.request import GenerationRequest
+from tailwh.ingest.jobs.generate.request import GenerationRequest
 from tailwh.ingest.options import Option
 from tailwh.output.terminal import inert, notice, timed
 from tailwh.service import Service
@@ -15,7 +15,7 @@ from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage.outputs import Inventory
 
 if TYPE_CHECKING:
-    from tailwh.ingest.generation.job import Outcome
+    from tailwh.ingest.jobs.outcome import Outcome
 
 _MAIN_FIGURE = "generation_quality"
 _PLOT = "Draw the judge's loss against entropy, as .png, .svg or .pdf."
@@ -23,15 +23,17 @@ _PLOT = "Draw the judge's loss against entropy, as .png, .svg or .pdf."
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateCommand(GenerationRequest):
+    """Its options: those of a generation, and a picture."""
+
     plot: Annotated[Path | None, Option(None, "FILE", _PLOT)] = None
 
 
 def _summarise(outcome: "Outcome", seconds: float) -> None:
-    if outcome.drawn:
-        print(timed("Generated", outcome.drawn, outcome.drawing_seconds), end=" ")
-    if outcome.scored:
-        print(f"Scored {outcome.scored:,} tokens.", end=" ")
-    if outcome.drawn or outcome.scored:
+    if outcome.drawn.rows:
+        print(timed("Generated", *outcome.drawn), end=" ")
+    if outcome.scored.rows:
+        print(f"Scored {outcome.scored.rows:,} tokens.", end=" ")
+    if outcome.drawn.rows or outcome.scored.rows:
         print(f"The whole command took {seconds:.0f} s.")
     else:
         print("Nothing to do: those samples are stored.")
@@ -56,7 +58,7 @@ def _draw(service: Service, runs: list[str], path: Path) -> None:
 
 def generate(request: GenerateCommand, warehouse: str | None) -> None:
     """Continue prompts with each sampler, and store the samples. The same command again resumes."""
-    from tailwh import generating
+    from tailwh import jobs
     from tailwh.output.progress import ProgressBar
 
     began, service = time.monotonic(), Service(warehouse, notice)
@@ -69,7 +71,7 @@ def generate(request: GenerateCommand, warehouse: str | None) -> None:
     tune_memory()
     try:
         with ProgressBar(visible=True) as bar:
-            outcome = generating.generate(service, request, bar)
+            outcome = jobs.generate(service, request, bar)
     except KeyboardInterrupt:
         notice("Interrupted. The finished batches are kept: the same command resumes.")
         raise

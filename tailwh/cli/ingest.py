@@ -11,12 +11,12 @@ from tailwh.service import Service
 from tailwh.warehouse.kinds import KEPT
 
 if TYPE_CHECKING:
-    from tailwh.ingest.job import Outcome
+    from tailwh.ingest.jobs.outcome import Outcome
 
 
 def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> None:
-    if outcome.rows_scored:
-        scored = timed("Scored", outcome.rows_scored, outcome.scoring_seconds)
+    if outcome.scored.rows:
+        scored = timed("Scored", *outcome.scored)
         print(f"{scored} The whole command took {seconds:.0f} s.")
     else:
         print("Nothing to do: those rows are already stored.")
@@ -39,14 +39,14 @@ def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> No
 
 def ingest(request: Request, warehouse: str | None) -> None:
     """Score a corpus and store one record per token. The same command again resumes."""
-    from tailwh import ingesting
+    from tailwh import jobs
     from tailwh.output.progress import ProgressBar
 
     began = time.monotonic()
     tune_memory()
     try:
         with ProgressBar(visible=True) as bar:
-            outcome = ingesting.ingest(Service(warehouse, notice), request, bar)
+            outcome = jobs.ingest(Service(warehouse, notice), request, bar)
     except KeyboardInterrupt:
         notice("Interrupted. What was scored is kept: the same command resumes.")
         raise

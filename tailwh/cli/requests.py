@@ -1,6 +1,6 @@
 """Commands whose options are the fields of a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING
 from inspect import Parameter, Signature
 from typing import Annotated, Any, cast
@@ -23,8 +23,10 @@ def _parameter(field: Any, option: Option) -> Parameter:
     return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def command_of(request: Any, run: Callable[[Any, str | None], None]) -> Callable[..., None]:
-    """`run` gets the request and --warehouse."""
+def command_of(
+    request: Any, run: Callable[..., None], arguments: Mapping[str, Any] = {}
+) -> Callable[..., None]:
+    """`run` gets the request, --warehouse, and any `arguments`, given with their types."""
     options = sorted(declared(request), key=lambda pair: pair[0].kw_only)
 
     def command(warehouse: str | None, **values: Any) -> None:
@@ -33,10 +35,12 @@ def command_of(request: Any, run: Callable[[Any, str | None], None]) -> Callable
                 values[field.name] = not values[field.name]
             elif option.parse and values[field.name] is not None:
                 values[field.name] = option.parse(values[field.name])
-        run(request(**values), warehouse)
+        given = [values.pop(name) for name in arguments]
+        run(request(**values), warehouse, *given)
 
     where = Parameter("warehouse", Parameter.KEYWORD_ONLY, default=None, annotation=WarehousePath)
-    parameters = [*(_parameter(field, option) for field, option in options), where]
+    first = [Parameter(n, Parameter.KEYWORD_ONLY, annotation=kind) for n, kind in arguments.items()]
+    parameters = [*first, *(_parameter(field, option) for field, option in options), where]
     vars(command)["__signature__"] = Signature(parameters)
     command.__name__, command.__doc__ = run.__name__, run.__doc__
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

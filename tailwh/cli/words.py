@@ -25,16 +25,14 @@ _OUTPUT = {"format": Format, "output": OutputFile, "exact": Exact}
 
 @dataclass(frozen=True, kw_only=True)
 class WordsCommand(Request):
+    """Its options: those of an ingest, and where the table goes."""
+
     unit: Annotated[
         str, Option(None, "UNIT", "nats or bits.", one_of("--unit", "nats", "bits"))
     ] = "nats"
     format: str | None = None
     output: Path | None = None
     exact: bool = False
-
-    def kinds(self, has: set[str], *, new: bool) -> list[str]:
-        """A run from before the correction gains what that needs."""
-        return sorted({*super().kinds(has, new=new), "boundaries"})
 
 
 def _write(table: Any, destination: Destination) -> None:
@@ -48,7 +46,7 @@ def _write(table: Any, destination: Destination) -> None:
 
 def words(request: WordsCommand, warehouse: str | None) -> None:
     """Score a table of words or sentences, and give it back with each word's surprisal."""
-    from tailwh import ingesting
+    from tailwh import jobs
     from tailwh.output.progress import ProgressBar
     from tailwh.words import word_table
 
@@ -60,12 +58,11 @@ def words(request: WordsCommand, warehouse: str | None) -> None:
     tune_memory()
     try:
         with ProgressBar(visible=True) as bar:
-            outcome = ingesting.ingest(service, request, bar)
+            outcome = jobs.ingest(service, request, bar)
     except KeyboardInterrupt:
         notice("Interrupted. What was scored is kept: the same command resumes.")
         raise
-    runs = [output.run for output in outcome.outputs if output.kind == "tokens"]
-    _write(word_table(service, runs, request.unit), destination)
+    _write(word_table(service, outcome.runs, request.unit), destination)
 
 
 def words_command() -> Callable[..., None]:

@@ -45,6 +45,8 @@ def _format(given: str | None, path: Path | None) -> str:
 
 @dataclass
 class Destination:
+    """Standard output or a file, with a format."""
+
     format: str | None
     path: Path | None = None
     exact: bool = False

@@ -10,11 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from tailwh.output.terminal import inert, notice
+from tailwh.warehouse.errors import Notices
 
 _LOG_SECONDS = 30
 
 
 class ProgressBar:
+    """Shows a command's stage, progress and notices."""
+
     def __init__(self, *, visible: bool) -> None:
         console = Console(file=sys.stderr)
         can_draw = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
@@ -31,6 +34,7 @@ class ProgressBar:
             disable=not live,
         )
         self._task = self._bar.add_task("", total=None, figures="")
+        self.notice = Notices(notice)
         self._began = self._logged = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -43,9 +47,6 @@ class ProgressBar:
     def stop(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
-
-    def notice(self, message: str) -> None:
-        notice(message)
 
     def stage(self, description: str) -> None:
         self._bar.update(self._task, description=inert(description), completed=0, figures="")

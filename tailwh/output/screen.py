@@ -23,6 +23,8 @@ _RULE_UNDER_TITLES = Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 @dataclass
 class _Column:
+    """A column's cells as text, and the width that it gets."""
+
     title: str
     cells: list[str]
     numeric: bool

@@ -14,6 +14,8 @@ _MOST_DIGITS = 7  # what float32 holds
 
 @dataclass
 class ShortColumn:
+    """A column's cells as they are printed."""
+
     title: str
     cells: list[str]
     numeric: bool

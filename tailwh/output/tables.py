@@ -17,6 +17,8 @@ _UNGROUPED = ("doc", "pos", "seed", "_id", "_ids", "_start", "_end", "_pos")
 
 @dataclass
 class Table:
+    """A query's columns and rows."""
+
     columns: list[str]
     rows: list[tuple[Any, ...]]
 

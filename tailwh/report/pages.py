@@ -25,6 +25,8 @@ def require_html(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Page:
+    """One HTML file, which a notebook can show."""
+
     html: str = field(repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -18,6 +18,8 @@ RULES = (
 
 @dataclass(frozen=True)
 class Cut:
+    """A truncation rule, with its threshold and temperature."""
+
     rule: str
     threshold: float | None
     temperature: float

@@ -49,6 +49,8 @@ class NotebookFigure(Figure):
 
 @dataclass
 class Cell:
+    """One panel of a figure, with its points."""
+
     panel: Panel
     title: str
     series: list[Series]

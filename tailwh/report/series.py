@@ -18,6 +18,8 @@ _MOST_FACETS = 48
 
 @dataclass
 class Series:
+    """Points that are drawn alike."""
+
     label: str
     colour: str
     marker: str
@@ -27,6 +29,8 @@ class Series:
 
 @dataclass
 class Runs:
+    """The colour and the shown name of each run."""
+
     order: list[str]  # by age, so that a new run never changes an old one's colour
     labels: Mapping[str, str]
 

@@ -60,6 +60,8 @@ def _spread(runs: list[str]) -> list[str]:
 
 
 class _Report:
+    """Runs the analyses that the report has a section for."""
+
     def __init__(self, service: Service, runs: list[str] | None) -> None:
         self._service, self.session = service, service.session(runs)
         self._runs = _featured(self.session)
@@ -89,8 +91,8 @@ class _Report:
         if (runs := self._chosen(analysis)) == []:
             return shown | {"table": _grid(Table([], []))}
         # Views of only these runs are quicker to make.
-        session = Session(self.session.inventory, runs)
-        session.said, session.library = self.session.said, self.session.library
+        session = Session(self.session.inventory, runs, self.session.notify)
+        session.library = self.session.library
         try:
             table = self._service.execute(session, analysis.call(runs, {}), Table.fetch, analysis)
             self.results[analysis.name] = table

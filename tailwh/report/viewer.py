@@ -24,7 +24,9 @@ _SURPRISES, _THEIR_ALTERNATIVES = 5, 3
 
 
 @dataclass
-class Piece:
+class ShownText:
+    """A stretch of text, with its shade and its tip."""
+
     text: str
     shade: int | None = None  # None for text without rows
     cut: bool = False
@@ -55,7 +57,7 @@ def _listing(tokens: list[Row], count: int) -> str:
     return "\n".join(screen.render(Table(["pos", "token", "prob", "top guesses"], rows)))
 
 
-def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator[Piece]:
+def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator[ShownText]:
     """Tokens that split a character make one piece, in the strongest of their shades."""
     data, done, group = text.encode(), 0, list[Row]()
     for token in tokens:
@@ -65,10 +67,10 @@ def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator
         if (start == end or splits) and token is not tokens[-1]:
             continue
         if start > done:
-            yield Piece(_display(data[done:start].decode(errors="replace")))
+            yield ShownText(_display(data[done:start].decode(errors="replace")))
         cut = any(member["cut"] for member in group)
         shade = bisect_right(_EDGES[by], max(member[by] for member in group))
-        yield Piece(
+        yield ShownText(
             _display(data[start:end].decode(errors="replace")),
             (len(_COLOURS) - 2) * cut if cutting else shade,
             cut,
@@ -76,10 +78,10 @@ def _pieces(text: str, tokens: list[Row], by: str, *, cutting: bool) -> Iterator
         )
         done, group = end, []
     if done < len(data):
-        yield Piece(_display(data[done:].decode(errors="replace")))
+        yield ShownText(_display(data[done:].decode(errors="replace")))
 
 
-def _print(caption: str, legend: list[tuple[str, int]], pieces: list[Piece]) -> None:
+def _print(caption: str, legend: list[tuple[str, int]], pieces: list[ShownText]) -> None:
     console = Console(soft_wrap=True, highlight=False)
     coloured = console.color_system is not None and not console.no_color
     notice(caption)
@@ -97,6 +99,8 @@ def _print(caption: str, legend: list[tuple[str, int]], pieces: list[Piece]) -> 
 
 
 class View:
+    """A document of one run, coloured by one figure."""
+
     def __init__(
         self,
         service: Service,
@@ -113,7 +117,7 @@ class View:
         rule = passage.parse_cut(cut, temperature) if cut else None
         document, self._tokens = passage.read(service, run, doc, rule)
         self._title, count = f"{run}, document {doc}", len(self._tokens)
-        self._pieces = [Piece(_display(document["prompt"]))] if document["prompt"] else []
+        self._pieces = [ShownText(_display(document["prompt"]))] if document["prompt"] else []
         self._pieces += _pieces(document["text"], self._tokens, by, cutting=bool(rule))
         if rule:
             removed = sum(token["cut"] for token in self._tokens)

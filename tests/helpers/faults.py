@@ -7,7 +7,9 @@ import signal
 import sys
 import threading
 
-import tailwh.ingest.job  # noqa: F401  (imported once, in the fork server)
+from format_2 import mine
+
+import tailwh
 from tailwh.cli import main
 from tailwh.ingest.write import committer
 
@@ -49,5 +51,8 @@ def run_with_fault(arguments, fault, at, after_tokens, log):
 
     os.fsync, os.replace, os.unlink = map(faulty, (os.fsync, os.replace, os.unlink))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if arguments[0] == "derive":  # which only Python has
+        _, run, _, warehouse = arguments
+        return tailwh.connect(warehouse).derive("mine", run, mine)
     sys.argv = ["tailwh", *map(str, arguments)]
-    main()
+    return main()

@@ -16,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from tailwh.ingest.kernels.reference import REFERENCE
-from tailwh.ingest.model import devices, loading
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.hf import loading
 
 CPU = torch.device("cpu")
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "equal"}

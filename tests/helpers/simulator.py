@@ -47,13 +47,13 @@ def write_run(path, run, lengths, columns, *, meta=None, texts=None, logits=None
     record = {"start": 0, "end": rows, "devices": ["cpu"], "batch_tokens": 1}
     record |= {"documents": len(lengths), "scored_documents": int((lengths > 0).sum())}
     commit_part(store, output.folder, tables, record)
-    output.ledger.set_corpus_rows(rows)
+    output.ledger.set_end(rows)
     if logits is not None:
         values = CPU.spectra(torch.from_numpy(logits.astype(np.float32))).numpy()
         columns = keys | SPECTRUM_LAYOUT.to_columns(values) | {"tier": tiers(doc, keys["pos"])}
         spectra = output.companion("spectra").claim()
         commit_part(store, spectra.folder, {"spectra": _table("spectra", columns, rows)}, record)
-        spectra.ledger.set_corpus_rows(rows)
+        spectra.ledger.set_end(rows)
 
 
 def reduce_tokens(logits, gold, uniform):

@@ -29,7 +29,7 @@ def _arguments(function):
 
 
 def _python():
-    methods = ("__init__", "ingest", "query", "sql")
+    methods = ["__init__", *(name for name in dir(tailwh.Warehouse) if not name.startswith("_"))]
     found = {name: _arguments(getattr(tailwh.Warehouse, name)) for name in methods}
     return found | {"connect": _arguments(tailwh.connect)}
 

@@ -8,7 +8,7 @@ import torch
 
 from tailwh.ingest import doctor
 from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
-from tailwh.ingest.sampling.decoder import Decoder
+from tailwh.ingest.model.hf.decoder import CachedDecoder
 from tailwh.ingest.score.scorer import Scorer
 
 pytestmark = pytest.mark.slow
@@ -45,10 +45,10 @@ def test_wrong_values_of_one_kind_fail_that_check(cli, monkeypatch):
 
 
 def test_a_late_fault_in_decoding_fails_and_so_does_a_fallback(cli, monkeypatch):
-    def advance(self, decoding, tokens, real=Decoder.advance):
+    def advance(self, decoding, tokens, real=CachedDecoder.advance):
         return real(self, decoding, np.roll(tokens, int(decoding.ids.shape[1] > 30)))
 
-    monkeypatch.setattr(Decoder, "advance", advance)
+    monkeypatch.setattr(CachedDecoder, "advance", advance)
     monkeypatch.setattr(cpu_gelu, "tanh_gelu", torch.relu)
     result = cli("doctor", "--device", "cpu")
     result.refused("These checks failed: generation, fallback.")

@@ -21,13 +21,13 @@ from reducer_checks import (
 
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.doctor import Doctor
-from tailwh.ingest.generation.job import Generation
-from tailwh.ingest.generation.request import GenerationRequest
-from tailwh.ingest.job import Job
+from tailwh.ingest.jobs.generate.command import Generation
+from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.score.command import Ingest
 from tailwh.ingest.kernels.choice import choose_reducer
 from tailwh.ingest.model import devices, products
+from tailwh.ingest.model.hf.decoder import CachedDecoder
 from tailwh.ingest.request import Request
-from tailwh.ingest.sampling.decoder import Decoder
 from tailwh.warehouse.storage.store import LocalStore
 
 DEVICE = os.environ.get("TAILWH_TEST_DEVICE", "cuda")  # cpu rehearses them
@@ -116,7 +116,7 @@ def model(request, tmp_path):
 def scored(path, **options):
     """The gold log-probabilities of each run, then of the pairs."""
     request, store = Request(corpus=TEXTS, device=DEVICE, **options), LocalStore(str(path))
-    job = Job(store, request, open_corpus(TEXTS, request, print), Strict())
+    job = Ingest(store, request, open_corpus(TEXTS, request, print), Strict())
     for output in job.run().outputs:
         if output.kind not in ("tokens", "pairs"):
             continue
@@ -141,13 +141,13 @@ def test_an_ingest_matches_the_models_own_pass(dtype, tolerance, tmp_path, model
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA device")
 def test_generation_waits_once_per_position(tmp_path, model, monkeypatch):
-    prompts, counts, advance = ["a", TEXTS[0]], [], Decoder.advance
+    prompts, counts, advance = ["a", TEXTS[0]], [], CachedDecoder.advance
 
     def counting(*arguments):
         counts.append(sum("synchronizing" in str(warning.message) for warning in waits))
         return advance(*arguments)
 
-    monkeypatch.setattr(Decoder, "advance", counting)
+    monkeypatch.setattr(CachedDecoder, "advance", counting)
     options = {"sampler": "top_p=0.9", "new_tokens": 8, "prompt_tokens": 3, "dtype": "float32"}
     request = GenerationRequest(model, prompts, **options)
     job = Generation(

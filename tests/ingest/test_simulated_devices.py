@@ -11,7 +11,7 @@ from simulated_devices import simulated
 import tailwh
 from tailwh import TailwhError
 from tailwh.ingest.model import devices
-from tailwh.ingest.sampling.decoder import Decoder
+from tailwh.ingest.model.hf.decoder import CachedDecoder
 from tailwh.ingest.score import results
 from tailwh.service import Service
 
@@ -166,13 +166,13 @@ def test_an_old_gpu_gets_float16_and_can_still_run_bfloat16(models, wh, monkeypa
 @pytest.mark.parametrize("prompts", [TEXTS[:3], ["a", TEXTS[0]]], ids=["even", "padded"])
 @pytest.mark.parametrize("name", ["llama", "neo", "gpt2"])
 def test_generation_waits_once_per_position(name, prompts, models, wh, monkeypatch):
-    counts, advance = [], Decoder.advance
+    counts, advance = [], CachedDecoder.advance
 
     def counting(*arguments):
         counts.append(gpus.waits)
         return advance(*arguments)
 
-    monkeypatch.setattr(Decoder, "advance", counting)
+    monkeypatch.setattr(CachedDecoder, "advance", counting)
     options = {"sampler": "temperature=0.9,top_p=0.9", "new_tokens": 14, "prompt_tokens": 3}
     with simulated(monkeypatch) as gpus:
         wh.generate(models[name], prompts, name="gpu", **options)

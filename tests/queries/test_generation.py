@@ -44,7 +44,7 @@ def write_samples(path, run, lengths, tokens, steps, judged, **manifest):
         "scored_documents": len(lengths),
     }
     commit_part(store, output.folder, {"steps": table}, summary)
-    output.ledger.set_corpus_rows(len(doc))
+    output.ledger.set_end(len(doc))
 
 
 def generate(path, world, model, logits, sampler, **manifest):

@@ -27,7 +27,8 @@ def filled(undisturbed, folder):
 def test_the_three_uses_on_a_real_model(folder):
     ingest = run(*TAILWH, "ingest", "--model", "gpt-neo-125m", "--max-tokens", 1500)
     assert "1,500 tokens" in ingest.stdout
-    notices = [line for line in ingest.stderr.splitlines() if "tokens/s" not in line]
+    passing = ("tokens/s", "Compiling")  # the kernels, on a machine's first ingest
+    notices = [line for line in ingest.stderr.splitlines() if not any(p in line for p in passing)]
     assert [line.split()[:2] for line in notices] == [["The", "demo"], ["Next:", "tailwh"]]
     query = run(*TAILWH, "query", "binned_gold_vs_expected", "--format", "json")
     rows = json.loads(query.stdout)

@@ -1,10 +1,16 @@
+import itertools
 import multiprocessing
 import random
+import shutil
 import signal
 
 import pytest
+import tiny
+from partitioned import jsonl
+from polars.testing import assert_frame_equal
 from support import assert_same_rows, contents
 
+import tailwh
 from tailwh import TailwhError
 
 pytestmark = pytest.mark.slow
@@ -13,7 +19,8 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [
         "tailwh.cli",
-        "tailwh.ingest.job",
+        "tailwh.ingest.jobs.generate.command",
+        "tailwh.ingest.jobs.score.command",
         "tailwh.ingest.kernels.cpu.head",
         "transformers.models.gpt2.modeling_gpt2",
     ]
@@ -24,8 +31,8 @@ processes.set_forkserver_preload(
 def start(folder, tmp_path):
     from faults import run_with_fault
 
-    def start(*arguments, fault=None, at=0, after_tokens=False):
-        arguments = [*arguments, "--warehouse", folder]
+    def start(*arguments, fault=None, at=0, after_tokens=False, warehouse=folder):
+        arguments = [*arguments, "--warehouse", warehouse]
         child = processes.Process(
             target=run_with_fault, args=(arguments, fault, at, after_tokens, tmp_path / "log")
         )
@@ -71,6 +78,42 @@ def test_a_killed_ingest_resumes_to_the_same_rows(start, ingest, wh, undisturbed
         assert finish(start("compact", fault="SIGKILL", at=at)) == -signal.SIGKILL
         assert_same_rows(wh, undisturbed)
     assert not cli("verify").status
+
+
+def kill_until_done(start, command, step):
+    """Each time later, so that kills fall all through the job. Returns how many there were."""
+    for kills, at in enumerate(itertools.count(3, step)):
+        if (status := finish(start(*command, fault="SIGKILL", at=at))) == 0:
+            return kills
+        assert status == -signal.SIGKILL
+    raise AssertionError
+
+
+def assert_same_view(view, ours, theirs):
+    tables = [warehouse.sql(f"FROM {view} ORDER BY ALL") for warehouse in (ours, theirs)]
+    assert len(tables[0])
+    assert_frame_equal(*tables, check_exact=True)
+
+
+def test_a_killed_generation_resumes_to_the_same_rows(start, wh, cli, small, other, tmp_path):
+    (prompts := tmp_path / "p.jsonl").write_text(jsonl(tiny.sentences(70, words=6)))
+    command = ["generate", "--model", small, "--prompts", prompts, "--new-tokens", 6]
+    command += ["--sampler", "top_p=0.9", "--oracle", other, "--judge", other]
+    assert not cli(*command, "--warehouse", tmp_path / "whole").status
+    assert kill_until_done(start, command, 37) > 3
+    assert_same_rows(wh, whole := tailwh.connect(tmp_path / "whole"))
+    for view in ("steps", "spectra", "words"):
+        assert_same_view(view, wh, whole)
+
+
+@pytest.mark.parametrize("job", ["pair", "derive"])
+def test_a_killed_replay_resumes_to_the_same_rows(job, start, wh, small, other, corpus, folder):
+    first, second = wh.ingest([small, other], corpus, keep="none")
+    whole = shutil.copytree(folder, folder.with_name("whole"))
+    command = [job, first, second] if job == "pair" else [job, first]
+    assert finish(start(*command, warehouse=whole)) == 0
+    assert kill_until_done(start, command, 5) > 2
+    assert_same_view("pairs" if job == "pair" else "mine", wh, tailwh.connect(whole))
 
 
 @pytest.mark.parametrize(

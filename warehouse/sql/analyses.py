@@ -22,6 +22,8 @@ OWN_GROUP = "your own"
 
 @dataclass(frozen=True)
 class Analysis:
+    """A stored question: its macro, and what its header says."""
+
     name: str
     group: str  # its folder in queries/, or OWN_GROUP
     source: str

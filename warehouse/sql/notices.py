@@ -1,7 +1,6 @@
 """What a reader should know about the runs behind an answer."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tailwh.warehouse.commands import refill_command, stale_warning
@@ -9,7 +8,6 @@ from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
 _IN_FULL = 4
-_EVERY_COLUMN = re.compile(r"(?<!\()\*|^(?!.*\bselect\b)", re.IGNORECASE | re.DOTALL)
 
 
 def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[str]:
@@ -58,20 +56,19 @@ def _lacking(inventory: Inventory, runs: list[Output], kind: str, effect: str) -
             return None  # both are being written, and are reported as partial
         amount = "some of its" if kind in found and found[kind].ledger.rows else "its"
         command = refill_command(run, "spectrum")
-        return f"{run.run} lacks {amount} {kind}, so {effect}. To fill them in:\n  {command}"
+        aim = "make a new run with them" if run.manifest["format"] == 1 else "fill them in"
+        return f"{run.run} lacks {amount} {kind}, so {effect}. To {aim}:\n  {command}"
 
     return _briefly(((run, notice(run)) for run in runs), f"Also without {kind}")
 
 
-def about_gaps(inventory: Inventory, runs: list[Output], sql: str, words: set[str]) -> list[str]:
-    """For runs that lack what the SQL, whose words these are, asks for."""
+def about_gaps(inventory: Inventory, runs: list[Output], views: Collection[str]) -> list[str]:
+    """For runs that lack what these views show."""
     found = []
-    if words & {"spectra", "_spectra", "vocabulary"} and '"exact" := False' not in sql:
+    if {"spectra", "_spectra", "vocabulary"} & {*views}:
         effect = "what needs them is left out, NULL or estimated from sampled tokens"
         found += _lacking(inventory, runs, "spectra", effect)
-    if "corrected_surprisal" in words or (
-        re.search(r'\b(?:from|join)\s+"?words\b', sql, re.IGNORECASE) and _EVERY_COLUMN.search(sql)
-    ):
+    if "words" in views:
         found += _lacking(inventory, runs, "boundaries", "corrected_surprisal is NULL")
     return found
 

@@ -16,6 +16,8 @@ _UNMARKED_VIEWS = ("runs", "documents", "tokens", "words", "pairs")
 
 
 class Object(NamedTuple):
+    """A view or macro that tailwh makes."""
+
     kind: str  # VIEW or MACRO
     name: str
     definition: str  # what follows CREATE
@@ -27,6 +29,8 @@ class Object(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A view, table or macro that a file already has."""
+
     kind: str  # as DROP and COMMENT ON spell it
     name: str
     comment: str | None

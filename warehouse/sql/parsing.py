@@ -13,6 +13,8 @@ _FIELD = re.compile(
 
 
 class Macro(NamedTuple):
+    """One CREATE MACRO statement."""
+
     name: str
     parameters: dict[str, str | None]  # defaults, as SQL
     is_table: bool

@@ -24,6 +24,8 @@ _COMMENT_LINES = re.compile(r"^\s*--.*", re.MULTILINE)
 
 
 class Reach(NamedTuple):
+    """The macros and views that some SQL needs."""
+
     macros: list[str]  # what follows CREATE for each, callees first
     words: set[str]  # in lower case; the names of the views that it reads are among them
     views: set[str] | None  # those to make; None for all

@@ -14,7 +14,7 @@ _OWN_SCANS = 6
 _FROM_MANIFEST = ("run", "oracle_run", "model", "corpus", "support_floor")
 
 
-class Source(NamedTuple):
+class StoredTable(NamedTuple):
     """One table in the parts of some outputs."""
 
     table: str
@@ -39,7 +39,7 @@ def _in_blocks(output: Output) -> bool:
     return sum(summary.get("scored_documents", 0) for summary in summaries) < FEWEST_DOCUMENTS
 
 
-def _scan(source: Source, outputs: list[Output]) -> str:
+def _scan(source: StoredTable, outputs: list[Output]) -> str:
     """The outputs are all in blocks, or none is."""
     shared, in_blocks = len(outputs) > 1, _in_blocks(outputs[0])
 
@@ -74,7 +74,7 @@ def _scan(source: Source, outputs: list[Output]) -> str:
     return f"SELECT {selected} FROM {rows}"
 
 
-def _scans(source: Source) -> Iterator[str]:
+def _scans(source: StoredTable) -> Iterator[str]:
     filled = [output for output in source.outputs if _files(output, source.table)]
     own = {o.key for o in sorted(filled, key=lambda output: -output.ledger.rows)[:_OWN_SCANS]}
     yield from (_scan(source, [output]) for output in filled if output.key in own)
@@ -83,6 +83,6 @@ def _scans(source: Source) -> Iterator[str]:
             yield _scan(source, rest)
 
 
-def select(source: Source, *, empty: bool = False) -> str:
+def select(source: StoredTable, *, empty: bool = False) -> str:
     typed = ", ".join(f"NULL::{view_type(c)} AS {identifier(c.name)}" for c in source.schema)
     return "\nUNION ALL ".join([f"SELECT {typed} WHERE false", *([] if empty else _scans(source))])

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import duckdb
 
+from tailwh.warehouse.errors import Notices, Notify, ignore
 from tailwh.warehouse.sql import notices, views
 from tailwh.warehouse.sql.library import Library, create
 from tailwh.warehouse.sql.reach import Reach
@@ -44,12 +45,16 @@ def _with_judges(inventory: Inventory, runs: list[Output]) -> set[str]:
 
 
 class Session:
-    def __init__(self, inventory: Inventory, selected: list[str] | None = None) -> None:
+    """The outputs that a query may see, as they were at one moment."""
+
+    def __init__(
+        self, inventory: Inventory, selected: list[str] | None = None, notify: Notify = ignore
+    ) -> None:
         self.inventory, self.selected = inventory, selected
         self.runs = [run for name, run in inventory.runs.items() if name in (selected or [name])]
         visible = _with_judges(inventory, self.runs)
         self.outputs = [output for output in inventory.outputs if output.run in visible]
-        self.said: set[str] = set()  # so that several queries give each notice once
+        self.notify = Notices(notify)  # so that several queries give each notice once
 
     @cached_property
     def library(self) -> Library:
@@ -65,8 +70,7 @@ class Session:
 
     def after_changes(self, wanted: set[str] | None) -> "Session | None":
         """A new session, if parts that the wanted views list have gone since this one looked."""
-        later = Session(Inventory(self.inventory.store), self.selected)
-        later.said = self.said
+        later = Session(Inventory(self.inventory.store), self.selected, self.notify)
         before, now = (_parts(views.outputs_read(s.outputs, wanted)) for s in (self, later))
         return later if before - now else None
 

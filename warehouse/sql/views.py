@@ -5,11 +5,12 @@ from typing import Any
 
 from tailwh.warehouse import columns
 from tailwh.warehouse.declaring import DOC, POS, Column
+from tailwh.warehouse.identity import model_id
 from tailwh.warehouse.kinds import KEPT, KINDS
 from tailwh.warehouse.spectra import BINS_PER_NAT, DOC_STEP, HEAD_TOKENS, POS_STEP
 from tailwh.warehouse.sql import scans
 from tailwh.warehouse.sql.quoting import identifier, literal, words
-from tailwh.warehouse.sql.scans import FEWEST_DOCUMENTS, Source
+from tailwh.warehouse.sql.scans import FEWEST_DOCUMENTS, StoredTable
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.words import WORDS_QUERY
 
@@ -38,7 +39,7 @@ _FOR_ANALYSES = [
 ]
 
 
-def sources(outputs: list[Output]) -> dict[str, list[Source]]:
+def sources(outputs: list[Output]) -> dict[str, list[StoredTable]]:
     """The views that read parts. A stored table's is private, with its hidden columns too."""
     found = {}
     spectral = frozenset(output.run for output in outputs if output.kind == "spectra")
@@ -48,14 +49,14 @@ def sources(outputs: list[Output]) -> dict[str, list[Source]]:
             hidden = [column for column in stored if column.hidden and column not in public]
             schema = [*public, *hidden, *_FOR_ANALYSES[0 if table == kind else -1 :]]
             found[f"_{table}"] = [
-                Source(table, stored, schema, [o for o in outputs if o.kind == kind], spectral)
+                StoredTable(table, stored, schema, [o for o in outputs if o.kind == kind], spectral)
             ]
     for output in (output for output in outputs if output.view):
         own = [Column(name, type, "") for name, type in output.manifest["columns"].items()]
         stored = [DOC, POS, *own]
         alike = found.setdefault(str(output.view).lower(), [])
         if not any(source.stored == stored for source in alike):
-            alike.append(Source("derived", stored, [columns.RUN, *stored], []))
+            alike.append(StoredTable("derived", stored, [columns.RUN, *stored], []))
         next(source for source in alike if source.stored == stored).outputs.append(output)
     return found
 
@@ -79,6 +80,7 @@ def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
         "labels": {},
         **run.manifest,
         **ledger.notes,
+        "model_id": model_id(*map(run.manifest.get, ("model_revision", "dtype", "variations"))),
         "status": "complete" if ledger.complete else "partial",
         "tokens": ledger.rows,
         "documents": ledger.total("documents"),

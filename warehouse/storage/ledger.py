@@ -6,9 +6,11 @@ racing writers, repair and compaction: no row is ever read twice, and a gap is j
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import xxhash
@@ -23,6 +25,8 @@ PART_NAME = re.compile(r".*/(\d{15,})-(\d{15,})-[0-9a-f]+(?=\.)")
 
 @dataclass(frozen=True)
 class Commit:
+    """A part: its range of row numbers, and what its commit file says."""
+
     stem: str  # the key of its files, less their suffixes
     start: int
     end: int
@@ -78,7 +82,7 @@ class Ledger:
         ]
         self.damaged = [commit for commit in self.commits if commit.damage]
         self.limit = _stored_rows(summaries.get(f"{self.folder}/limit.json"))
-        self.corpus_rows = _stored_rows(summaries.get(f"{self.folder}/end.json"))
+        self.end = _stored_rows(summaries.get(f"{self.folder}/end.json"))
         self.notes = _stored_notes(summaries.get(f"{self.folder}/notes.json"))
         self.stops = _stored_notes(summaries.get(f"{self.folder}/stops.json"))
 
@@ -100,6 +104,10 @@ class Ledger:
         """Damaged commits whose rows have not been recomputed."""
         return [c for c in self.damaged if ranges.gaps(self.covered, c.start, c.end)]
 
+    def starting_within(self, start: int, end: int) -> list[Commit]:
+        first, last = (bisect_left(self.live, at, key=attrgetter("start")) for at in (start, end))
+        return self.live[first:last]
+
     def read(self, commit: Commit, table: str) -> bytes | None:
         """None if the file has been altered."""
         data = self.store.read(commit.key(table))
@@ -118,7 +126,7 @@ class Ledger:
     def holds(self, limit: int | None) -> bool:
         """Whether it has the corpus's first `limit` rows, or all of them."""
         end, rows = self._unbroken
-        if self.corpus_rows is not None and end >= self.corpus_rows:
+        if self.end is not None and end >= self.end:
             return True
         return limit is not None and rows >= limit
 
@@ -134,13 +142,17 @@ class Ledger:
         """A limit never falls below rows already committed, so that a run has no gaps."""
         if self.complete and self.holds(limit):
             return
-        (end, rows), last = self._unbroken, self.raised_limit(0) or 0
-        if limit is None or last <= end:
-            self.set_limit(limit and max(limit, rows))
-        elif last < ranges.PARTITION_ROWS and all(c.rows == c.end - c.start for c in self.live):
+        end, rows = self._unbroken
+        last = self.raised_limit(0) or 0
+        has_no_holes = all(commit.rows == commit.end - commit.start for commit in self.live)
+        if limit is None:
+            self.set_limit(None)
+        elif last <= end:  # it has no gap
+            self.set_limit(max(limit, rows))
+        elif last < ranges.PARTITION_ROWS and has_no_holes:  # so a row's number counts the rows
             self.set_limit(max(limit, last))
-        else:  # nobody has counted the rows in its gaps, but the last limit took them in
-            self.set_limit(self.limit and max(limit, self.limit))
+        elif self.limit is not None:  # nobody has counted its gaps, but that limit took them in
+            self.set_limit(max(limit, self.limit))
 
     def set_limit(self, limit: int | None) -> None:
         if limit != self.limit:
@@ -158,10 +170,11 @@ class Ledger:
         self.stops[str(limit)] = number
         self.store.write(f"{self.folder}/stops.json", encode_json(self.stops))
 
-    def set_corpus_rows(self, rows: int) -> None:
-        if rows != self.corpus_rows:
-            self.store.write(f"{self.folder}/end.json", encode_json({"rows": rows}))
-            self.corpus_rows = rows
+    def set_end(self, number: int) -> None:
+        """The row number at which the corpus ends. With holes, it is more than the rows."""
+        if number != self.end:
+            self.store.write(f"{self.folder}/end.json", encode_json({"rows": number}))
+            self.end = number
 
 
 def _stored_rows(data: bytes | None) -> int | None:

@@ -69,6 +69,10 @@ class Output:
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.folder)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process takes its own look at the ledger."""
+        return Output, (self.store, self.manifest)
+
     def reloaded(self) -> "Output":
         return Output(self.store, self.manifest)
 

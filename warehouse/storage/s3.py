@@ -38,6 +38,8 @@ def s3_errors(url: str) -> Iterator[None]:
 
 
 class S3Store(Store):
+    """A warehouse under a prefix of a bucket."""
+
     def __init__(self, url: str) -> None:
         self.root = url.rstrip("/")
         if not self.root.startswith("s3://"):
@@ -46,6 +48,10 @@ class S3Store(Store):
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self.local_folder = cache / "tailwh" / digest(self.root)
         self._prefix = self.root.removeprefix("s3://") + "/"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine uses its own credentials."""
+        return S3Store, (self.root,)
 
     def listing(self, folder: str) -> dict[str, Stat]:
         with s3_errors(self.root):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Stat(NamedTuple):
+    """A file's size, and when it last changed."""
+
     size: int
     modified: float
 
@@ -32,6 +34,8 @@ def encode_json(value: Any) -> bytes:
 
 
 class Store(ABC):
+    """The few file operations that a warehouse needs."""
+
     root: str
     local_folder: Path  # for what must be on a disk: the catalog and locks
     filesystem: Any = None  # for DuckDB, where it cannot read `root` by itself
@@ -73,6 +77,8 @@ class Store(ABC):
 
 
 class LocalStore(Store):
+    """A warehouse in a folder."""
+
     def __init__(self, path: str) -> None:
         self.local_folder = Path(path).expanduser().resolve()
         self.root = self.local_folder.as_posix()

@@ -45,7 +45,7 @@ def verify(ledger: Ledger) -> Iterator[str]:
 
 
 def _was_reached(ledger: Ledger, row: int) -> bool:
-    return row == ledger.corpus_rows or any(commit.end >= row for commit in ledger.live)
+    return row == ledger.end or any(commit.end >= row for commit in ledger.live)
 
 
 def mergeable(ledger: Ledger) -> list[list[Commit]]:

@@ -5,17 +5,17 @@ from typing import Any
 
 from numba.core import event
 
-from tailwh.warehouse.errors import Notify
+from tailwh.warehouse.errors import Notices, Notify
 
 
 class _FirstCompilation(event.Listener):  # type: ignore[misc]
+    """Gives a notice when numba begins to compile."""
+
     def __init__(self, notify: Notify) -> None:
-        self._notify, self._said = notify, False
+        self._notify = Notices(notify)
 
     def on_start(self, _: Any) -> None:
-        if not self._said:
-            self._said = True
-            self._notify("Compiling the CPU kernels. That takes about half a minute, only once.")
+        self._notify("Compiling the CPU kernels. That takes about half a minute, only once.")
 
     def on_end(self, _: Any) -> None:
         pass

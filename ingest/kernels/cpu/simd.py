@@ -56,10 +56,12 @@ def threaded(function: Function) -> Function:
 
 
 class _VectorType(numba.types.Type):  # type: ignore[misc]
-    pass
+    """The type of a vector, or of a mask, in numba's type inference."""
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """How numba lays such a type out for LLVM."""
+
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _BITS if kind.name == "Mask" else _FLOATS)
 

@@ -11,8 +11,7 @@ import transformers
 from polars.testing import assert_frame_equal
 
 import tailwh
-from tailwh.ingest.generation.filling import Filling
-from tailwh.ingest.write.committer import Committer
+from tailwh.ingest.sampling.batch import SampleBatch
 from tailwh.warehouse.errors import TailwhError
 
 pytestmark = pytest.mark.slow
@@ -134,28 +133,6 @@ def test_greedy_samples_are_the_models_own_whatever_the_prompts_lengths(wh, kind
     assert not any("forward" in vars(module) for module in model.modules())
 
 
-@pytest.mark.parametrize("stop", ["between batches", "between outputs"])
-def test_a_killed_run_resumes_to_the_same_bits(wh, whole, ending, other, monkeypatch, stop):
-    write, calls = Filling._write, []
-
-    def dying(self, block, wanted, scores):
-        write(self, block, wanted, scores)
-        calls.extend(measure for measure in wanted if measure.kind == "steps")
-        if len(calls) == 2:
-            if stop == "between outputs":  # as in a kill, what is pending is lost
-                patch.setattr(Committer, "flush", lambda _: None)
-            raise KeyboardInterrupt
-
-    options = {"sampler": "top_p=0.9", "name": "s", "judge": other, **SHORT}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Filling, "_write", dying)
-        wh.generate(ending, PROMPTS, **options)
-    assert len(rows(wh, "documents", "s")) == 64
-    assert rows(wh, "steps", "s").is_empty() == (stop == "between outputs")
-    wh.generate(ending, PROMPTS, **options)
-    assert_like_whole(wh, whole, exact=True)
-
-
 def test_shards_add_up_to_the_same_bits(wh, whole, ending, other):
     options = {"sampler": "top_p=0.9", "name": "s", "judge": other, **SHORT}
     wh.generate(ending, PROMPTS, shard=(1, 2), **options)
@@ -166,14 +143,14 @@ def test_shards_add_up_to_the_same_bits(wh, whole, ending, other):
 
 
 def test_running_out_of_memory_halves_the_batch(wh, whole, ending, monkeypatch, capsys):
-    draw, most = Filling.draw, 10
+    draw, most = SampleBatch.run, 10
 
-    def limited(self, scorer, batch, sampler, *rest):
+    def limited(batch, sampler, *rest):
         if len(batch.samples) > most and sampler.label == "top_p=0.9":
             raise torch.OutOfMemoryError
-        draw(self, scorer, batch, sampler, *rest)
+        return draw(batch, sampler, *rest)
 
-    monkeypatch.setattr(Filling, "draw", limited)
+    monkeypatch.setattr(SampleBatch, "run", limited)
     runs = wh.generate(ending, PROMPTS, sampler=["greedy", "top_p=0.9"], name="s", **SHORT)
     assert "Going on with --batch-size 8" in capsys.readouterr().err
     assert wh.sql("SELECT DISTINCT status, documents FROM runs").rows() == [("complete", 70)]

@@ -9,7 +9,7 @@ from tailwh.ingest.kernels.cpu import attention as cpu_attention
 from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
 from tailwh.ingest.kernels.cpu import head as cpu_head
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
-from tailwh.ingest.model import fast_body
+from tailwh.ingest.model.hf import fast_body
 
 
 @pytest.mark.parametrize(("length", "window"), [(50, 50), (201, 201), (201, 70), (97, 3)])

@@ -9,9 +9,8 @@ import tiny
 import torch
 from transformers.models.gpt2.modeling_gpt2 import GPT2LMHeadModel
 
-from tailwh.ingest.model.checkpoint import from_memory
-from tailwh.ingest.model.opening import open_models
-from tailwh.ingest.sampling.decoder import Decoder
+from tailwh.ingest.model.engine import load_models
+from tailwh.ingest.model.hf.checkpoint import from_memory
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
@@ -22,12 +21,12 @@ def decoded(model):
     """The ids and the logits after four more tokens, and any notices."""
     notices, checkpoint = [], from_memory(model, tiny.byte_tokenizer(), None)
     with ExitStack() as undo, torch.inference_mode():
-        (split,) = open_models([checkpoint], "cpu", 64, undo, notices.append)
-        decoder = Decoder(split, "m", undo, notices.append)
+        (engine,) = load_models([checkpoint], "cpu", 64, undo, notices.append)
+        decoder = engine.decoder(undo, notices.append)
         decoding = decoder.start(PROMPTS).select(np.arange(2), 4)
         for token in range(4):
             decoding = decoder.advance(decoding, np.array([token, token]))
-        return split.head(decoding.states), " ".join(notices)
+        return engine.logits(decoding.states), " ".join(notices)
 
 
 @torch.no_grad()
@@ -109,7 +108,7 @@ def test_a_faulty_cache_is_found_in_bfloat16(ignored, monkeypatch):
     model, notices = tiny.make_model().to(torch.bfloat16), []
     with ExitStack() as undo, torch.inference_mode():
         checkpoint = from_memory(model, tiny.byte_tokenizer(), None)
-        (split,) = open_models([checkpoint], "cpu", 64, undo, notices.append)
+        (engine,) = load_models([checkpoint], "cpu", 64, undo, notices.append)
         monkeypatch.setattr(model, "forward", forward.__get__(model))
-        Decoder(split, "m", undo, notices.append)
+        engine.decoder(undo, notices.append)
     assert ["without a cache" in notice for notice in notices] == [True] * bool(ignored)

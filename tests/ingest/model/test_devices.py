@@ -13,14 +13,15 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tailwh import TailwhError
-from tailwh.ingest.members import open_members
-from tailwh.ingest.model import devices, fast_body
-from tailwh.ingest.model.checkpoint import from_memory
-from tailwh.ingest.model.opening import open_models, placements
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.engine import load_models, placements
+from tailwh.ingest.model.hf import fast_body
+from tailwh.ingest.model.hf.checkpoint import from_memory
+from tailwh.ingest.readers import open_readers
 from tailwh.ingest.request import Request
 from tailwh.ingest.score.batches import plan_batches
-from tailwh.ingest.score.processes import ProcessPool
-from tailwh.ingest.stages import Window
+from tailwh.ingest.types import Window
+from tailwh.ingest.workers.processes import Processes
 
 H100 = 80 * 2**30
 
@@ -51,8 +52,8 @@ def opened(tmp_path):
         notices = []
         observer = SimpleNamespace(notice=notices.append, stage=str)
         request = Request(folder(model), oracle=oracle and folder(oracle), **options)
-        members = open_members(request, "cuda", observer, memories)
-        return [member.checkpoint for member in members], notices
+        readers = open_readers(request, memories or devices.gpus("cuda"), observer)
+        return [reader.model for reader in readers], notices
 
     return open_them
 
@@ -78,7 +79,7 @@ def test_on_one_gpu_the_larger_model_gives_way_and_says_so(gpus, opened):
 def test_the_dtype_follows_a_workers_gpu_and_not_the_drivers(gpus, opened):
     gpus(8)
     assert opened(27)[0][0].dtype == "float32"
-    assert opened(27, memories=ProcessPool(8, None).gpus())[0][0].dtype == "bfloat16"
+    assert opened(27, memories=Processes(8, None).gpus())[0][0].dtype == "bfloat16"
     gpus(0)
     assert opened(27, memories=[devices.Gpu(H100)])[0][0].dtype == "bfloat16"
 
@@ -145,9 +146,9 @@ def test_a_forward_pass_never_waits_for_the_device(kind):
     with ExitStack() as undo, torch.inference_mode():
         with Waits() as planted:
             bool(ids.any())
-        (split,) = open_models([checkpoint], "cpu", 64, undo, pytest.fail)
+        (engine,) = load_models([checkpoint], "cpu", 64, undo, pytest.fail)
         with Waits() as ours:
-            split.head(split.body(ids)[0])
+            engine.logits(engine.body(ids)[0])
     assert planted.count > ours.count == 0
 
 

@@ -18,7 +18,7 @@ from torch.nn.utils import parametrize, prune
 from transformers.models.llama import modeling_llama
 
 from tailwh import TailwhError
-from tailwh.ingest.model.checkpoint import from_memory
+from tailwh.ingest.model.hf.checkpoint import from_memory
 
 
 def llama():

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 from torch import backends
 
 from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
-from tailwh.ingest.model import fast_body
+from tailwh.ingest.model.hf import fast_body
+from tailwh.ingest.model.hf.engine import TransformersEngine
 from tailwh.ingest.model.precision import full_precision
-from tailwh.ingest.model.split import SplitModel
 
 NEO = {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 9}
 NEO["attention_types"] = [[["global", "local"], 1]]
@@ -114,7 +114,7 @@ def test_the_check_rejects_a_planted_bug_and_nothing_else(bug, dtype, monkeypatc
     ids = torch.arange(40)[None]
     with ExitStack() as undo, torch.inference_mode():
         expected = model.transformer(ids).last_hidden_state
-        states = SplitModel(model, "m", 64, undo, notices.append).body(ids)
+        states = TransformersEngine(model, "m", 64, undo, notices.append).body(ids)
     assert (states - expected).abs().max() < (0.2 if dtype == torch.bfloat16 else 0.03)
     if bug is None:
         assert notices == []

@@ -7,8 +7,8 @@ from partitioned_runs import assert_like_unsplit, commits, runs, status
 from polars.testing import assert_frame_equal
 from support import contents
 
+from tailwh.ingest import shards
 from tailwh.ingest.score.scorer import Scorer
-from tailwh.ingest.text import windows
 from tailwh.ingest.write import committer
 from tailwh.warehouse.storage.outputs import Inventory
 
@@ -17,7 +17,7 @@ slow = pytest.mark.slow
 
 @slow
 def test_ctrl_c_keeps_every_scored_block(wh, small, path, unsplit, monkeypatch):
-    monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
+    monkeypatch.setattr(shards, "_PARTITION_UNIT_BITS", 8)
     score, scored, allowed = Scorer.score, [], 0
 
     def interrupted(self, task):
@@ -39,7 +39,7 @@ def test_ctrl_c_keeps_every_scored_block(wh, small, path, unsplit, monkeypatch):
 
 @slow
 def test_whatever_a_kill_loses_is_made_again_bit_for_bit(wh, folder, small, path, monkeypatch):
-    monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
+    monkeypatch.setattr(shards, "_PARTITION_UNIT_BITS", 8)
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     wh.ingest(small, path, max_tokens=5000)
     before = [contents(wh, view) for view in ("tokens", "documents")]
@@ -55,7 +55,7 @@ def test_whatever_a_kill_loses_is_made_again_bit_for_bit(wh, folder, small, path
 
 @slow
 def test_upkeep(wh, cli, folder, small, path, unsplit, monkeypatch):
-    monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 9)
+    monkeypatch.setattr(shards, "_PARTITION_UNIT_BITS", 9)
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     (name,) = wh.ingest(small, path, keep="none")
     before = len(commits(wh))

@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 from support import assert_same_rows, contents
 
 from tailwh import TailwhError
+from tailwh.ingest import shards
 from tailwh.ingest.corpus import records
-from tailwh.ingest.text import windows
 from tailwh.warehouse.storage.outputs import Inventory
 from tailwh.warehouse.storage.ranges import PARTITION_ROWS
 
@@ -64,7 +64,7 @@ def test_a_shard_tokenises_only_its_own_partitions(wh, small, other, path, split
 @slow
 def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkeypatch):
     monkeypatch.setattr(records, "PARTITION_BYTES", os.path.getsize(path) * 2 // 5)
-    monkeypatch.setattr(windows, "_PARTITION_UNIT_BITS", 8)
+    monkeypatch.setattr(shards, "_PARTITION_UNIT_BITS", 8)
     stored = [0]
     for shard in (4, 2, 0, 3, 1):
         wh.ingest(small, path, shard=(shard, 5), keep="none")
@@ -77,9 +77,9 @@ def test_more_shards_than_partitions_share_them(wh, small, path, unsplit, monkey
 @slow
 def test_a_limit_counts_rows_and_can_be_raised(wh, small, path, split, unsplit):
     edge = sum(commit.rows for commit in commits(split)[:5])  # the last row of a partition
-    for limit, shards in [(edge - 900, 1), (edge, 2), (edge + 1, 1), (edge + 2500, 3)]:
-        for shard in reversed(range(shards)):
-            wh.ingest(small, path, max_tokens=limit, shard=(shard, shards), keep="none")
+    for limit, count in [(edge - 900, 1), (edge, 2), (edge + 1, 1), (edge + 2500, 3)]:
+        for shard in reversed(range(count)):
+            wh.ingest(small, path, max_tokens=limit, shard=(shard, count), keep="none")
         assert_like_unsplit(wh, unsplit, limit)
     wh.ingest(small, path, max_tokens=10)
     assert_like_unsplit(wh, unsplit, limit)

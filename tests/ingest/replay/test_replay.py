@@ -11,7 +11,9 @@ from polars.testing import assert_frame_equal
 from support import DUCKDB, contents, run
 
 from tailwh import TailwhError
-from tailwh.ingest.model.checkpoint import Checkpoint
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.head import Head
+from tailwh.ingest.model.hf.checkpoint import Checkpoint
 from tailwh.ingest.score.scorer import Scorer
 from tailwh.ingest.write import committer, states
 
@@ -72,7 +74,7 @@ def test_a_later_pair_equals_an_ingests(kept, wh, small, other, corpus, undistur
         wh.ingest(model, corpus, context=64, keep="states" if index in kept else "none")[0]
         for index, model in enumerate((small, other))
     ]
-    load, loaded = Checkpoint.load, []
+    load, loaded = Checkpoint.read_weights, []
 
     def one_at_a_time(self, *arguments, **options):
         import weakref
@@ -82,7 +84,7 @@ def test_a_later_pair_equals_an_ingests(kept, wh, small, other, corpus, undistur
         loaded.append(weakref.ref(model))
         return model
 
-    monkeypatch.setattr(Checkpoint, "load", one_at_a_time)
+    monkeypatch.setattr(Checkpoint, "read_weights", one_at_a_time)
     wh.pair(*names)
     assert len(loaded) == 2 - len(kept)
     assert_same_pairs(wh, undisturbed, 2e-3 if kept else 1e-5)
@@ -186,3 +188,22 @@ def test_a_model_without_a_separable_head_is_run_again(wh, small, other, monkeyp
     wh.pair(*names)
     own = contents(wh, "tokens", f"run = '{names[0]}'")["gold_logprob"]
     np.testing.assert_allclose(contents(wh, "pairs")["gold_logprob"], own, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_pair_never_stores_nan(wh, small, other, monkeypatch):
+    names = wh.ingest([small, other], TEXTS[:3], keep="states")
+    project = Head.__call__
+
+    def broken(head, hidden):  # after the rows that are checked against the stored ones
+        logits = project(head, hidden)
+        logits[-1, 7] = torch.nan if len(seen) > 1 else logits[-1, 7]
+        seen.append(head)
+        return logits
+
+    seen = []
+    monkeypatch.setattr(devices, "choose_chunk_rows", lambda *_: 64)
+    monkeypatch.setattr(Head, "__call__", broken)
+    with pytest.raises(TailwhError, match="NaN"):
+        wh.pair(*names)
+    assert wh.sql("SELECT count(*) FROM pairs").item() == 0

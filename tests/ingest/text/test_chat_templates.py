@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from chats import RECORDS, TEMPLATES, chat_tokenizer, expected, said, turns
@@ -9,7 +10,7 @@ from chats import RECORDS, TEMPLATES, chat_tokenizer, expected, said, turns
 from tailwh import TailwhError
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
-from tailwh.ingest.text.fitting import Reader, fit_to_corpus
+from tailwh.ingest.text.fitting import fit_windowings
 from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.sequences import to_sequences
 from tailwh.ingest.text.tokenizer import Tokenizer
@@ -19,8 +20,8 @@ from tailwh.ingest.text.windows import choose_windowing
 def sequences(records, tokenizer, notify=print):
     corpus, options = open_corpus(records, ReadOptions(), notify), TextOptions()
     ours = Tokenizer(tokenizer, "tiny")
-    reader = Reader(ours, choose_windowing(ours, 64, options, notify), ours.size)
-    (windowing,) = fit_to_corpus([reader], corpus, options, notify, together=False)
+    side = ours, replace(choose_windowing(ours, 64, options, notify), vocab_size=ours.size)
+    (windowing,) = fit_windowings([side], corpus, options, notify, together=False)
     return to_sequences(list(corpus), ours, windowing, notify)
 
 

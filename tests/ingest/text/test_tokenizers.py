@@ -11,11 +11,11 @@ from scipy.special import log_softmax
 from support import contents
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from tailwh.ingest.stages import Document
 from tailwh.ingest.text import tokenizer as ours
 from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.sequences import to_sequences
 from tailwh.ingest.text.windows import choose_windowing
+from tailwh.ingest.types import Document
 
 TEXT = "the name is bound in the block"
 NAMED = {"bos_token": "<s>", "eos_token": "</s>"}

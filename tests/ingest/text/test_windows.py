@@ -1,12 +1,12 @@
-from itertools import combinations, groupby, pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailwh.ingest.score.batches import plan_batches
-from tailwh.ingest.stages import Window
-from tailwh.ingest.text.windows import Windowing, unit_of
+from tailwh.ingest.text.windows import Windowing
+from tailwh.ingest.types import Window
 from tailwh.warehouse.storage import ranges
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -31,12 +31,6 @@ def test_each_token_of_the_intervals_is_scored_once(context, stride, intervals):
 def test_default_windows_roll_like_lm_eval():
     plan = Windowing(4, 4, (0,), False).plan(11, [(1, 11)])
     assert [(a, b, targets[0]) for a, b, targets in plan] == [(0, 5, 1), (4, 9, 5), (6, 11, 9)]
-
-
-def test_units_are_numbered_in_order_and_have_their_stated_size():
-    units = [(unit, len(list(rows))) for unit, rows in groupby(map(unit_of, range(0, 2**26, 2048)))]
-    assert [index for (index, _), _ in units] == list(range(len(units)))
-    assert all(size == 2048 * steps for (_, size), steps in units)
 
 
 @seeded

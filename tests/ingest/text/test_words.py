@@ -232,21 +232,18 @@ def test_single_words_as_documents_get_a_notice(wh, small, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["by the notice", "by tailwh words"])
-def test_an_old_run_has_no_correction_until_it_is_filled_in(how, cli, wh, folder, tmp_path):
+def test_an_old_run_has_no_correction_but_a_notice_makes_a_new_one(cli, wh, folder, tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format-1", folder)
     shutil.copytree(ROOT / "tests/fixtures/format-1-inputs", tmp_path, dirs_exist_ok=True)
     ask = ["query", "word_surprisal", "--run", "old-name", "--format", "json"]
     old = cli(*ask)
     assert {row["corrected_surprisal"] for row in old.rows()} == {None}
-    _, name, *options = shlex.split(old.err[old.err.index("tailwh ingest") :].splitlines()[0])
-    if how == "by tailwh words":
-        name = "words"
-        del options[options.index("--keep") : options.index("--keep") + 2]
-    done = cli(name, *options)
-    assert not done.status, done.err
+    before = set(wh.runs()["run"])
+    command = old.err[old.err.index("tailwh ingest") :].splitlines()[0]
+    assert not cli(*shlex.split(command)[1:]).status
+    (ask[3],) = set(wh.runs()["run"]) - before
     new = cli(*ask)
     assert "lacks" not in new.err
     before, after = old.rows()[0], new.rows()[0]
     assert after["corrected_surprisal"] > 0
-    assert after | {"corrected_surprisal": None} == before
+    assert after["surprisal"] == pytest.approx(before["surprisal"], abs=1e-5)

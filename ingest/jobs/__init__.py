@@ -1,0 +1,1 @@
+"""The jobs that `fill` runs: score, generate, pair and derive."""

@@ -1,0 +1,162 @@
+"""One generation: claim its runs, draw the samples, and have each judge score them."""
+
+import pickle
+from contextlib import ExitStack
+
+from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.jobs.generate import judging
+from tailwh.ingest.jobs.generate.drawing import Drawing
+from tailwh.ingest.jobs.generate.prompts import Prompts
+from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.generate.runs import GeneratedRuns, Text
+from tailwh.ingest.jobs.generate.samples import DrawJob, given_samples
+from tailwh.ingest.jobs.outcome import Outcome
+from tailwh.ingest.model import devices
+from tailwh.ingest.readers import Reader, fit_to_corpus, open_readers
+from tailwh.ingest.request import Request
+from tailwh.ingest.runs.claims import Claims
+from tailwh.ingest.sampling.sampler import Sampler
+from tailwh.ingest.score.scorer import Scoring
+from tailwh.ingest.shards import Shard
+from tailwh.ingest.types import Observer, TokenSequence
+from tailwh.ingest.workers.filler import Filler, choose_hardware
+from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.storage.store import Store
+
+_CPU_BATCH, _GPU_BATCH = 32, 256
+_CACHED_TOKENS = 256  # per sample of a default batch; longer samples make it smaller
+
+
+def _end_ids(reader: Reader) -> list[int]:
+    """The tokenizer's end of text, those that the model's makers list, and a turn's end."""
+    model, tokenizer, windowing = reader
+    special = {*model.end_ids(), *windowing.turn_ends} & {*tokenizer.controls.values()}
+    return sorted({*special, model.tokenizer.eos_token_id} - {None})
+
+
+def _require_importable(sampler: Sampler) -> None:
+    try:
+        if b"__main__" not in pickle.dumps(sampler):
+            return
+    except (pickle.PicklingError, AttributeError, TypeError):
+        pass
+    raise TailwhError(
+        f"Workers cannot load the sampler {sampler.label}. Define it at the top of a module "
+        "that they can import."
+    )
+
+
+class Generation:
+    """Continues prompts with each of the request's samplers."""
+
+    def __init__(
+        self, store: Store, request: GenerationRequest, corpus: Corpus, observer: Observer
+    ) -> None:
+        self._store, self._request, self._corpus, self._observer = store, request, corpus, observer
+        self._shard, self._outcome = Shard(*request.shard), Outcome()
+
+    def run(self) -> Outcome:
+        request = self._request
+        with ExitStack() as stack:
+            judges = self._open(stack)
+            claims = stack.enter_context(Claims(self._store, request.shard, self._observer.notice))
+            texts = self._claim(claims, judges)
+            claims.lock()
+            self._generate(texts)
+            for number, judge in enumerate(judges):
+                self._judge(texts, number, judge)
+        self._outcome.outputs = claims.outputs
+        return self._outcome
+
+    def _open(self, stack: ExitStack) -> list[Reader]:
+        """Reads the prompts and gives the judges. All that can be refused is, before any work."""
+        request, observer, as_ingest = self._request, self._observer, self._request.as_ingest()
+        uses_workers = request.workers or request.ray
+        models = (
+            [request.model, request.oracle, *request.judges] if uses_workers else [request.model]
+        )
+        self._hardware = choose_hardware(
+            request.device, request.workers, request.ray, stack, models
+        )
+        for sampler in request.samplers if uses_workers else ():
+            _require_importable(sampler)
+        readers = open_readers(as_ingest, self._hardware.gpus, observer)
+        self._readers = fit_to_corpus(readers, self._corpus, as_ingest, observer.notice)
+        if len({reader.model.id for reader in readers}) < len(readers):
+            raise TailwhError("The oracle is the model itself. Change it, or set --oracle-dtype.")
+        judges = {}
+        for judge in request.judges:
+            asked = Request(
+                judge,
+                tokenizer=request.judge_tokenizer or request.tokenizer,
+                dtype=request.judge_dtype,
+                trust_remote_code=request.trust_remote_code,
+            )
+            (reader,) = open_readers(asked, self._hardware.gpus, observer)
+            judges[reader.model.id] = judging.fit_to_model(reader, self._readers[0])
+        observer.stage("Reading the prompts")
+        self._cutter = Prompts(
+            self._readers[0], request.prompt_tokens, request.new_tokens, observer.notice
+        )
+        self._prompts = list(self._cutter.read(self._corpus, request.max_prompts))
+        if not self._prompts:
+            raise TailwhError(f"The corpus {self._corpus.label} has no prompts.")
+        self._end_ids = _end_ids(self._readers[0])
+        return list(judges.values())
+
+    def _claim(self, claims: Claims, judges: list[Reader]) -> list[Text]:
+        request, prompts = self._request, len(self._prompts)
+        runs = GeneratedRuns(
+            self._store, claims, request, self._corpus, self._readers, self._observer.notice
+        )
+        arms: dict[tuple[str, ...], Text] = {}
+        for sampler in request.samplers:
+            if sampler.identity not in arms:
+                arms[sampler.identity] = runs.samples(sampler, prompts, self._end_ids)
+            self._outcome.runs.append(arms[sampler.identity].run.run)
+        texts = list(arms.values())
+        if any(len(prompt.real) for prompt in self._prompts):
+            texts.append(runs.real(prompts))
+        for text in texts:
+            for judge in judges:
+                same_ids = judging.reads_same_ids(self._readers[0], judge)
+                text.judged.append(runs.judged(text, judge, same_ids=same_ids))
+        return texts
+
+    def _batch_size(self) -> int:
+        size = _GPU_BATCH if devices.kind_of(self._hardware.device) == "cuda" else _CPU_BATCH
+        longest = max(len(prompt.ids) for prompt in self._prompts) + self._request.new_tokens
+        default = max(1, size >> (longest // _CACHED_TOKENS // 2).bit_length())
+        return self._request.batch_size or default
+
+    def _real(self, first: int, end: int) -> list[TokenSequence]:
+        prompts = self._prompts[first:end]
+        return self._cutter.continued(prompts, [prompt.real for prompt in prompts])
+
+    def _generate(self, texts: list[Text]) -> None:
+        request, readers, outcome = self._request, self._readers, self._outcome
+        measures = list({measure for text in texts for measure in text.outputs})
+        scoring = Scoring.of(request.as_ingest(), readers, measures, self._hardware.device)
+        size, may_shrink = self._batch_size(), request.batch_size is None
+        drawing = Drawing(scoring, request.new_tokens, self._end_ids, size, may_shrink)
+        arms = [text for text in texts if text.sampler]
+        prompts = [prompt for prompt in self._prompts for _ in range(request.samples)]
+        draw = DrawJob(arms, readers, self._cutter, prompts, size, self._shard)
+        with ExitStack() as stack:
+            filler = Filler(drawing, self._hardware, self._observer, stack)
+            for real in (text for text in texts if not text.sampler):
+                blocks = max(size, _CPU_BATCH), self._shard
+                job = given_samples(real.outputs, readers, self._real, real, *blocks)
+                outcome.scored = outcome.scored.plus(filler.fill(job))
+            outcome.drawn = filler.fill(draw)
+
+    def _judge(self, texts: list[Text], number: int, judge: Reader) -> None:
+        measures = list({measure for text in texts for measure in text.judged[number]})
+        scoring = Scoring.of(self._request.as_ingest(), [judge], measures, self._hardware.device)
+        blocks = max(self._batch_size(), _CPU_BATCH), self._shard
+        with ExitStack() as stack:
+            filler = Filler(scoring, self._hardware, self._observer, stack)
+            for text in texts:
+                samples = judging.JudgedSamples(text.run, self._readers[0], judge, self._end_ids)
+                job = given_samples(text.judged[number], [judge], samples.read, text, *blocks)
+                self._outcome.scored = self._outcome.scored.plus(filler.fill(job))

@@ -1,0 +1,144 @@
+"""The runs of a generation: their identities, names and outputs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.jobs.generate.prompts import PROMPT_TOKENS
+from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.score.blocks import Outputs
+from tailwh.ingest.readers import Reader
+from tailwh.ingest.runs import identity, naming
+from tailwh.ingest.runs.claims import Claims
+from tailwh.ingest.runs.identity import Manifest
+from tailwh.ingest.runs.keeping import claim_kept
+from tailwh.ingest.sampling.sampler import Sampler
+from tailwh.ingest.types import Measure
+from tailwh.warehouse.errors import Notify
+from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.storage.store import Store, digest
+
+TOKENS, STEPS = Measure("tokens", (0,)), Measure("steps", (0,))
+_TOKENS_PER_TOKEN = 1024  # of a judge with another tokenizer, with room to spare
+
+
+@dataclass
+class Text:
+    """One sampler's samples, or without one the real continuations, and all that scores them."""
+
+    sampler: Sampler | None
+    samples: int
+    outputs: Outputs  # of the model, which is 0, and of the oracle, which is 1
+    judged: list[Outputs] = field(default_factory=list)  # by each judge
+
+    @property
+    def run(self) -> Output:
+        return self.outputs[TOKENS]
+
+
+def rows_per_sample(run: Output) -> int:
+    """The row numbers that each sample has to itself."""
+    manifest = run.manifest
+    usual = manifest["new_tokens"] * (_TOKENS_PER_TOKEN if manifest.get("judged_run") else 1)
+    return int(manifest.get("rows_per_sample", usual))
+
+
+class GeneratedRuns:
+    """Describes, names and claims the runs of one generation."""
+
+    def __init__(
+        self,
+        store: Store,
+        claims: Claims,
+        request: GenerationRequest,
+        corpus: Corpus,
+        readers: list[Reader],
+        notify: Notify,
+    ) -> None:
+        self._store, self._claims, self._request, self._corpus = store, claims, request, corpus
+        self._readers, self._notify = readers, notify
+        _, tokenizer, windowing = readers[0]
+        tokens = PROMPT_TOKENS if request.prompt_tokens is None else request.prompt_tokens
+        self._cutting = {"prompt_tokens": tokens, "new_tokens": request.new_tokens}
+        self._prompts_id = digest([corpus.id, tokenizer.id, windowing.variations, self._cutting])
+        self._stem = request.name or f"{readers[0].model.stem}-{corpus.source.stem}"
+        self._real = self._describe(readers[0], self._cutting)
+
+    def _describe(
+        self, reader: Reader, settings: dict[str, Any], of: Output | None = None
+    ) -> Manifest:
+        """Runs have the same corpus_id where they have the same text: `of`'s, or a new one."""
+        manifest = identity.describe_run(
+            reader, identity.text_of(self._corpus), self._request.seed, **settings
+        )
+        return manifest | {
+            "variations": (manifest["variations"] or {}) | settings,
+            "corpus_id": of.manifest["corpus_id"] if of else digest(manifest["id"]),
+            "prompts_corpus_id": self._corpus.id,
+            "prompts_id": self._prompts_id,
+            "new_tokens": self._request.new_tokens,
+            "samples": of.manifest.get("samples") if of else settings.get("samples"),
+        }
+
+    def _claim(self, index: int, manifest: Manifest, name: str, *, exact: bool = False) -> Outputs:
+        name = naming.printable(name)
+        if exact:
+            run = naming.claim_named(self._store, manifest, name, self._notify)
+        else:
+            run = naming.find_or_claim(self._store, manifest, name, self._notify)
+        self._claims.add(run)
+        kept = claim_kept(run, self._request)
+        outputs = [run, *map(self._claims.add, kept)]
+        return {Measure(output.kind, (index,)): output for output in outputs}
+
+    def _with_oracle(self, outputs: Outputs) -> Outputs:
+        run = outputs[TOKENS]
+        for oracle in self._readers[1:]:
+            manifest = self._describe(oracle, {"oracle_of": [run.run, run.manifest["id"]]}, run)
+            outputs |= self._claim(1, manifest, f"{run.run}-oracle-{oracle.model.stem}")
+            floor = self._request.support_floor
+            pair = naming.claim_pair(run, outputs[Measure("tokens", (1,))], floor)
+            outputs[Measure("pairs", (0, 1))] = self._claims.add(pair)
+        return outputs
+
+    def real(self, prompts: int) -> Text:
+        outputs = self._claim(0, self._real, f"{self._stem}-real")
+        return Text(None, prompts, self._with_oracle(outputs))
+
+    def samples(self, sampler: Sampler, prompts: int, end_ids: list[int]) -> Text:
+        request, model = self._request, self._readers[0]
+        settings = {
+            "sampler": list(sampler.identity),
+            "samples": request.samples,
+            "end_ids": end_ids,
+        }
+        oracle = self._readers[-1].model
+        if sampler.needs_oracle:
+            settings["oracle"] = [
+                oracle.version,
+                oracle.dtype,
+                *[oracle.id] * bool(oracle.variations),
+            ]
+        manifest = self._describe(model, self._cutting | settings)
+        manifest |= {
+            "sampler": sampler.label,
+            "sampler_oracle": oracle.version if sampler.needs_oracle else None,
+            "real_id": self._real["corpus_id"],
+        }
+        alone = request.name and len(request.samplers) == 1
+        name = self._stem if alone else f"{self._stem}-{sampler.label.replace('()', '')}"
+        namesakes = {other.identity for other in request.samplers if other.label == sampler.label}
+        if request.name and len(namesakes) > 1:
+            name += f"-{manifest['id'][:6]}"
+        outputs = self._claim(0, manifest, name, exact=bool(request.name))
+        outputs[STEPS] = self._claims.add(outputs[TOKENS].companion("steps").claim())
+        return Text(sampler, prompts * request.samples, self._with_oracle(outputs))
+
+    def judged(self, text: Text, judge: Reader, *, same_ids: bool) -> Outputs:
+        """A judge that reads the same ids numbers its rows alike, so the two can be paired."""
+        run = text.run
+        manifest = self._describe(judge, {"judge_of": [run.run, run.manifest["id"]]}, run)
+        manifest["judged_run"] = run.run
+        if same_ids:
+            manifest["rows_per_sample"] = rows_per_sample(run)
+        return self._claim(0, manifest, f"{run.run}-judge-{judge.model.stem}")

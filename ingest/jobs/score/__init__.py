@@ -1,0 +1,1 @@
+"""Scoring a corpus, or the tokens of a stored run."""

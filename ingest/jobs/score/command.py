@@ -1,0 +1,156 @@
+"""One ingest: find or claim each run before any weights load, then fill them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.jobs import stored
+from tailwh.ingest.jobs.outcome import Outcome
+from tailwh.ingest.jobs.score.blocks import GivenJob, Outputs
+from tailwh.ingest.jobs.score.corpus import CorpusJob
+from tailwh.ingest.model import devices
+from tailwh.ingest.readers import fit_to_corpus, fit_to_run, open_readers
+from tailwh.ingest.request import Request
+from tailwh.ingest.runs import identity, naming
+from tailwh.ingest.runs.claims import Claims
+from tailwh.ingest.runs.keeping import claim_kept, state_size
+from tailwh.ingest.score.scorer import Scoring
+from tailwh.ingest.shards import Shard
+from tailwh.ingest.text.planner import no_tokens
+from tailwh.ingest.types import Block, Measure, Observer
+from tailwh.ingest.workers.filler import Filler, choose_hardware
+from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.storage.ranges import Range
+from tailwh.warehouse.storage.store import Store
+
+_COUNTED_HERE = 2**20  # rows; workers would take longer to start
+_BFLOAT16 = (
+    "This keeps float32's precision. --dtype bfloat16 is much faster on this GPU, with at most "
+    "half the multiplications, but moves each distribution by 1% or more and the mean entropy by "
+    "0.01 to 0.1 nats."
+)
+
+
+class Ingest:
+    """Scores a corpus, or the tokens of a stored run, with each of the request's models."""
+
+    def __init__(
+        self, store: Store, request: Request, corpus: Corpus | Output, observer: Observer
+    ) -> None:
+        self._store, self._request, self._corpus, self._observer = store, request, corpus, observer
+        self._shard, self._outcome = Shard(*request.shard), Outcome()
+
+    def run(self) -> Outcome:
+        request, corpus, notify = self._request, self._corpus, self._observer.notice
+        with ExitStack() as stack:
+            models = [*request.models, request.oracle]
+            self._hardware = choose_hardware(
+                request.device, request.workers, request.ray, stack, models
+            )
+            readers = open_readers(request, self._hardware.gpus, self._observer)
+            if isinstance(corpus, Output):
+                self._readers = fit_to_run(readers, corpus, request)
+            else:
+                self._readers = fit_to_corpus(readers, corpus, request, notify)
+            claims = stack.enter_context(Claims(self._store, request.shard, notify))
+            outputs = self._claim(claims)
+            claims.lock()
+            if request.oracle is not None:
+                self._fill(outputs)
+            else:  # one model at a time needs the least memory
+                for own in dict.fromkeys(measure.models for measure in outputs):
+                    self._fill({m: output for m, output in outputs.items() if m.models == own})
+        self._outcome.outputs = claims.outputs
+        self._outcome.runs = [output.run for output in claims.outputs if output.kind == "tokens"]
+        return self._outcome
+
+    def _claim(self, claims: Claims) -> Outputs:
+        request, corpus = self._request, self._corpus
+        text = (
+            identity.text_of_run(corpus) if isinstance(corpus, Output) else identity.text_of(corpus)
+        )
+        asked = {"text_options": identity.text_options(request)}
+        described = [identity.describe_run(r, text, request.seed) | asked for r in self._readers]
+        if isinstance(corpus, Output):
+            stem, partitions = corpus.run, naming.partitions_of(corpus)
+        else:
+            stem = corpus.source.stem
+            partitions = naming.partitions_for(self._store, described, request.name, corpus)
+        described = [manifest | naming.numbering_marks(partitions) for manifest in described]
+        stems, outputs = [reader.model.stem for reader in self._readers], {}
+        for measure, output in naming.claim_all(
+            self._store, request, stems, described, stem, self._observer.notice
+        ):
+            outputs[measure] = claims.add(output)
+            if measure.kind == "tokens":
+                is_oracle = measure.models[0] == len(request.models)
+                for kept in claim_kept(output, request, labelled=not is_oracle):
+                    outputs[Measure(kept.kind, measure.models)] = claims.add(kept)
+        return outputs
+
+    def _block_rows(self, outputs: Outputs) -> int:
+        readers = [self._readers[index] for index in sorted({m.models[0] for m in outputs})]
+        parameters, windowing = sum(r.model.parameters for r in readers), readers[0].windowing
+        overlap, batch_tokens = windowing.context / windowing.stride, self._request.batch_tokens
+        return devices.choose_block_rows(self._hardware.device, parameters, overlap, batch_tokens)
+
+    def _unfinished(self, outputs: Outputs) -> Outputs:
+        unfinished, limit = {}, self._request.max_tokens
+        for measure, output in outputs.items():
+            ledger = output.reloaded().ledger
+            ledger.ask_for(limit)
+            if not ledger.holds(limit):
+                unfinished[measure] = output
+        return unfinished
+
+    def _fill(self, outputs: Outputs) -> None:
+        request, corpus, hardware = self._request, self._corpus, self._hardware
+        runs = {m.models[0]: run.reloaded() for m, run in outputs.items() if m.kind == "tokens"}
+        first, block_rows = next(iter(runs.values())), self._block_rows(outputs)
+        if not isinstance(corpus, Output):
+            partitions = naming.shared_partitions(list(runs.values()), corpus)
+            if not (outputs := self._unfinished(outputs)):
+                return
+        with ExitStack() as stack:
+            scoring = Scoring.of(request, self._readers, list(outputs), hardware.device)
+            filler = Filler(scoring, hardware, self._observer, stack)
+            job: CorpusJob | GivenJob
+            if isinstance(corpus, Output):
+                job = self._run_job(outputs, corpus, block_rows)
+            else:
+                sizes = block_rows, request.max_tokens, self._shard
+                job = CorpusJob(outputs, first, corpus, partitions, self._readers, *sizes)
+                is_many = (request.max_tokens or 0) > _COUNTED_HERE
+                workers = hardware.launcher.count if hardware.launcher and is_many else 0
+                job.find_end(filler.map if workers else None, workers, self._observer.stage)
+            if job.expected() != 0:
+                self._tell_costs(
+                    job, {i: run for i, run in runs.items() if Measure("states", (i,)) in outputs}
+                )
+            self._outcome.scored = self._outcome.scored.plus(filler.fill(job))
+        ledger = first.reloaded().ledger
+        if ledger.complete and not ledger.rows and not isinstance(corpus, Output):
+            raise no_tokens(corpus)
+
+    def _run_job(self, outputs: Outputs, run: Output, block_rows: int) -> GivenJob:
+        limit = self._request.max_tokens
+        end = max(stored.ask_for_rows(output, run, limit) for output in outputs.values())
+        windowing = self._readers[next(iter(outputs)).models[0]].windowing
+
+        def blocks(wanted: list[Range]) -> Iterator[Block]:
+            everything = stored.StoredSequences(run).blocks(wanted, windowing, block_rows)
+            return (block for block in everything if self._shard.has(block.unit))
+
+        rows = min(run.ledger.rows, limit or run.ledger.rows) // self._shard.of
+        marks = naming.numbering_marks(naming.partitions_of(run))
+        return GivenJob(outputs, self._readers, [(0, end)], blocks, rows, marks)
+
+    def _tell_costs(self, job: CorpusJob | GivenJob, with_states: dict[int, Output]) -> None:
+        """Before the wait for them begins."""
+        model, hardware, notify = self._readers[0].model, self._hardware, self._observer.notice
+        by_default = self._request.dtype is None and model.source and model.dtype == "float32"
+        on_gpu = devices.kind_of(hardware.device) == "cuda"
+        if by_default and on_gpu and hardware.gpus[0].half == "bfloat16":
+            notify(_BFLOAT16)
+        for index, run in with_states.items():
+            notify(state_size(run, self._readers[index].model.hidden_size, job.total_rows()))

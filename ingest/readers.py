@@ -1,0 +1,139 @@
+"""The models of a command, each with the tokenizer and the windows through which it reads."""
+
+import os
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tailwh.ingest.model import devices
+from tailwh.ingest.model.engine import Model
+from tailwh.ingest.model.hf import checkpoint
+from tailwh.ingest.options import declared, flag_of
+from tailwh.ingest.request import Request
+from tailwh.ingest.text.fitting import fit_windowings
+from tailwh.ingest.text.options import TextOptions
+from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.text.windows import Windowing, choose_windowing
+from tailwh.ingest.types import Documents, Observer
+from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.storage.outputs import Output
+
+_DEFAULT_CONTEXT = 2048
+
+
+class Reader(NamedTuple):
+    """A model, and how text becomes its inputs."""
+
+    model: Model
+    tokenizer: Tokenizer
+    windowing: Windowing
+
+
+def _open(given: Any, dtype: str | None, request: Request, observer: Observer) -> Model:
+    """Here a model finds its engine."""
+    if isinstance(given, Model):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        return checkpoint.from_memory(given, request.tokenizer, dtype)
+    observer.stage(f"Reading {given}")
+    return checkpoint.from_name(os.fspath(given), dtype, request.trust_remote_code, observer.notice)
+
+
+def _fit_dtypes(
+    models: list[tuple[Model, str | None]], gpus: list[devices.Gpu], notify: Notify
+) -> None:
+    """For models that are loaded together, each with the dtype that was asked for."""
+    sizes = [(model.parameters, asked if model.source else model.dtype) for model, asked in models]
+    for (model, _), dtype in zip(models, devices.choose_dtypes(gpus, sizes), strict=True):
+        if dtype != model.dtype:
+            model.dtype = dtype
+            notify(
+                f"{model.label} does not fit in float32, so it runs in {dtype}. Its logits stay "
+                "float32, but rounding in its layers moves every log-probability a little."
+            )
+
+
+def _choose_context(models: list[Model], asked: int | None, notify: Notify) -> int:
+    if asked:
+        shortest = min(models, key=lambda model: model.context_limit or asked)
+        if asked > (shortest.context_limit or asked):
+            raise TailwhError(
+                f"{shortest.label} takes a --context of at most {shortest.context_limit}."
+            )
+        return asked
+    limits = [min(model.stated_limit or _DEFAULT_CONTEXT, _DEFAULT_CONTEXT) for model in models]
+    if min(limits) < max(limits):
+        notify(
+            f"All models use {models[limits.index(min(limits))].label}'s context, {min(limits)}."
+        )
+    return min(limits)
+
+
+def _require_one_tokenizer(tokenizers: list[Tokenizer]) -> None:
+    *compared, oracle = tokenizers
+    for ours in compared:
+        if len({(t.id, t.adds_bos, t.start_id is None) for t in (ours, oracle)}) > 1:
+            raise TailwhError(
+                f"{ours.label} and the oracle {oracle.label} have different tokenizers, so their "
+                "distributions cannot be compared.\n"
+                "Ingest both without --oracle, then run: tailwh query compare_models"
+            )
+
+
+def open_readers(request: Request, gpus: list[devices.Gpu], observer: Observer) -> list[Reader]:
+    """The oracle, if there is one, comes last. No weights are loaded yet."""
+    asked = [(model, request.dtype) for model in request.models]
+    if request.oracle is not None:
+        asked.append((request.oracle, request.oracle_dtype))
+    opened = [(_open(given, dtype, request, observer), dtype) for given, dtype in asked]
+    for together in [[one] for one in opened] if request.oracle is None else [opened]:
+        _fit_dtypes(together, gpus, observer.notice)
+    models = [model for model, _ in opened]
+    tokenizers = [Tokenizer(model.tokenizer, model.label) for model in models]
+    if request.oracle is not None:
+        _require_one_tokenizer(tokenizers)
+    context, readers = _choose_context(models, request.context, observer.notice), []
+    for model, tokenizer in zip(models, tokenizers, strict=True):
+        windowing = choose_windowing(tokenizer, context, request, observer.notice)
+        readers.append(Reader(model, tokenizer, replace(windowing, vocab_size=model.vocab_size)))
+    return readers
+
+
+def fit_to_corpus(
+    readers: list[Reader], corpus: Documents, request: Request, notify: Notify
+) -> list[Reader]:
+    """With the windows that suit this kind of document."""
+    given = [(reader.tokenizer, reader.windowing) for reader in readers]
+    fitted = fit_windowings(given, corpus, request, notify, together=request.oracle is not None)
+    return [reader._replace(windowing=w) for reader, w in zip(readers, fitted, strict=True)]
+
+
+def fit_to_run(readers: list[Reader], run: Output, request: Request) -> list[Reader]:
+    """With a stored run's prefix, and its windows where the request and the models allow."""
+    stored = run.manifest
+    given = [f.name for f, _ in declared(TextOptions) if getattr(request, f.name) != f.default]
+    for name in (*request.given(), *given):
+        if name not in ("context", "stride"):
+            flag = "--no-bos" if name == "bos" else flag_of(name)
+            raise TailwhError(f"{flag} does not apply to run:{run.run}, whose tokens are settled.")
+    if "prefix" not in stored:
+        raise TailwhError(f"{run.run} is from a release that stored no token ids. Score it again.")
+    limits = (reader.model.context_limit for reader in readers)
+    context = request.context or min([stored["context"], *filter(None, limits)])
+    room = context - len(stored["prefix"]) * stored["start_every_window"]
+    stride = stored["stride"] if context == stored["context"] else room
+    settings = {
+        "context": context,
+        "stride": min(request.stride or stride, room),
+        "prefix": tuple(stored["prefix"]),
+        "prefix_every_window": stored["start_every_window"],
+        "turn_ends": tuple(stored.get("turn_ends", ())),
+        # A run that was removed and made again may have other tokens, though it has the same id.
+        "variations": {"tokens_of": [run.run, stored["id"], stored["created"]]},
+    }
+    for reader in readers:
+        if reader.tokenizer.id != stored["tokenizer_id"]:
+            raise TailwhError(
+                f"{reader.model.label} has another tokenizer than {run.run}, so it cannot read "
+                "those tokens. Score the text itself, or for samples use tailwh generate --judge."
+            )
+    return [reader._replace(windowing=replace(reader.windowing, **settings)) for reader in readers]

@@ -1,0 +1,1 @@
+"""A run's identity, name and outputs, settled before any rows are made."""

@@ -1,0 +1,89 @@
+"""What a run keeps beside its tokens. None of it is part of the run's identity."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from tailwh.ingest.options import Option, Options
+from tailwh.warehouse.errors import TailwhError, unknown
+from tailwh.warehouse.kinds import KEPT
+from tailwh.warehouse.storage.outputs import Inventory, Output
+
+_KEEP = "spectrum (the default for a new run), states or none. Repeatable; fills in later too."
+_LABEL = "Stored in runs.labels, such as step=1000. Repeatable."
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def _check_keep(_: str, keep: Any) -> None:
+    words = _listed(keep)
+    for word in words:
+        if word not in (*KEPT, "none"):
+            raise unknown("--keep", str(word), [*KEPT, "none"])
+    if "none" in words and len(set(words)) > 1:
+        raise TailwhError("--keep none contradicts the other --keep. Give one or the other.")
+
+
+def _pairs(label: Any) -> Iterator[tuple[str, Any]]:
+    for item in label.items() if isinstance(label, Mapping) else _listed(label):
+        key, value = item.partition("=")[::2] if isinstance(item, str) else item
+        value = value.item() if hasattr(value, "item") else value
+        if not str(key).strip() or (isinstance(item, str) and "=" not in item):
+            raise TailwhError(f"--label takes KEY=VALUE, such as step=1000, not {item!r}.")
+        yield str(key), value if isinstance(value, int) else str(value)
+
+
+def _check_label(_: str, label: Any) -> None:
+    list(_pairs(label))
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepOptions(Options):
+    """The options --keep and --label."""
+
+    keep: Annotated[
+        str | Sequence[str] | None, Option("What is kept", "WHAT", _KEEP, _check_keep, list[str])
+    ] = None
+    label: Annotated[
+        Mapping[str, Any] | str | Sequence[str] | None,
+        Option("What is kept", "KEY=VALUE", _LABEL, _check_label, list[str]),
+    ] = None
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return dict(_pairs(self.label))
+
+    def kinds(self, has: set[str], *, new: bool) -> list[str]:
+        """The kinds to fill beside tokens. A run that exists gains none unasked."""
+        asked = _listed(self.keep) or ["spectrum"] * new
+        kinds = {KEPT[word] for word in asked if word != "none"}
+        if "none" not in asked:
+            kinds |= has & {*KEPT.values()}
+        return [*sorted(kinds), "boundaries"]  # a few bytes, and words need them
+
+
+def claim_kept(run: Output, options: KeepOptions, *, labelled: bool = True) -> list[Output]:
+    """Also stores the run's labels."""
+    ledger = run.reloaded().ledger
+    if labelled and options.labels:
+        ledger.add_notes(labels=ledger.notes.get("labels", {}) | options.labels)
+    has = set(Inventory(run.store).companions(run.run))
+    # Boundaries are claimed last, so a run without them was interrupted before it had chosen.
+    new = "boundaries" not in has and not ledger.commits
+    return [run.companion(kind).claim() for kind in options.kinds(has, new=new)]
+
+
+def _readable(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def state_size(run: Output, hidden_size: int, rows: int | None) -> str:
+    per_token, dtype = 2 * hidden_size, run.manifest["dtype"]
+    head = run.manifest["vocab_size"] * hidden_size * (4 if dtype == "float32" else 2)
+    parts = f"{per_token:,} bytes per token, and {_readable(head)} for the head"
+    if rows is None:
+        return f"The states of {run.run} will take {parts}."
+    total = _readable(rows * per_token + head)
+    return f"The states of {run.run} will take about {total} of disk: {parts}."
