@@ -158,7 +158,8 @@ def workers(folder, _):
     """Each worker gets as much text in both, so that its start and its end weigh the same."""
     rates = []
     for count in (1, 2):
-        result = measure(folder, prose(folder, count * PART_MEGABYTES), cores=count, workers=count)
+        corpus = prose(folder, count * PART_MEGABYTES)
+        result = measure(folder, corpus, cores=count, workers=count, keep="none")
         rates.append(result["rows"] / result["working"])
         print(
             f"--workers {count}: {rates[-1]:,.0f} tokens/s once started; the driver took "
