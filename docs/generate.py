@@ -40,8 +40,11 @@ tailwh query binned_gold_vs_expected --run RUN -p bins=20
 duckdb tailwh-warehouse/tailwh.duckdb "FROM binned_gold_vs_expected(runs := ['RUN'], bins := 20)"
 ```
 
-Every analysis takes `runs`, a list of names or NULL for all. Those that estimate something also
-take [`by` and `cluster`](own-analyses.md#subsets-and-clusters). Results share these columns:
+Every analysis takes `runs`, a list of names or patterns, or NULL for all, and
+[`where`](own-analyses.md#choosing-rows). Those that estimate something also take
+[`by` and `cluster`](own-analyses.md#subsets-and-clusters). In a formula, p is the model's
+distribution, q the oracle's, g is p at the gold token, H the entropy, and a mean is over tokens.
+Results share these columns:
 
 | column | meaning |
 |---|---|
@@ -49,9 +52,9 @@ take [`by` and `cluster`](own-analyses.md#subsets-and-clusters). Results share t
 | `se`, `ci_low`, `ci_high` | The clustered error and 95% interval of the column before them |
 | `X`* | A further estimate, which comes with `X_se`, `X_ci_low` and `X_ci_high` |
 | `control_…` | The same estimate with the sampled token in the gold's place |
-| `in_blocks` | True under 20 documents: the interval then describes those documents only |
+| `in_blocks` | True under 20 documents or prompts: the interval then describes those only |
 | `exact` | Whether the model's side came from [spectra](distributions.md#spectra) |
-| `subset` | The value of the field or class named in `by`; NULL where a document lacks it |
+| `subset` | The value of each field or class named in `by`; NULL where a document lacks it |
 | `warning` | A reason to distrust the row. The CLI also prints it |
 
 [Theory](theory.md) gives the definitions and the method of the intervals.
@@ -82,6 +85,7 @@ def analyses_page():
         needs = f" Needs {header['Needs']}." if "Needs" in header else ""
         page += f"\n## {name}\n\n**{analysis.question}** One row per {header['Grain']}.{needs}\n"
         page += f"\n{header['Reading']} {header.get('Note', '')}".rstrip() + "\n\n"
+        page += f"- Formula: {header['Formula']}\n"
         for key, default in analysis.options.items():
             if key in analyses.SLICING:
                 continue

@@ -24,7 +24,7 @@ import transformers
 import xxhash
 
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 Description = str | dict[str, "Description"]
 
@@ -43,6 +43,7 @@ _INCIDENTAL = (
 _MODULE_INTERNALS = {*vars(torch.nn.Module())}
 _MEMBERS = (classmethod, property, functools.cached_property, dict, torch.Tensor)
 _DEPTH = 40
+RANDOM = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
 
 def package_of(value: Any) -> str:
@@ -123,6 +124,7 @@ class Describer:
         self._depth = self._open_functions = 0
         self.names: set[str] = set()  # the attributes and globals that the user's code mentions
         self.met_code = False  # any that is no library's
+        self.met_random = False  # any source of random numbers
         self.holds_parts = False  # whether a function holds on to a part of this very model
 
     def __call__(self, value: Any) -> Description:
@@ -185,6 +187,7 @@ class Describer:
         return self._object(value)
 
     def _object(self, value: Any) -> Description:
+        self.met_random |= isinstance(value, RANDOM)
         slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
         state = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
         state |= getattr(value, "__dict__", {})

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tailwh.ingest.behaviour import recognise
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.engine import Model
 from tailwh.ingest.model.hf import checkpoint
@@ -16,6 +17,7 @@ from tailwh.ingest.text.windows import Windowing, choose_windowing
 from tailwh.ingest.types import Documents, Observer
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.storage.store import Store
 
 _DEFAULT_CONTEXT = 2048
 
@@ -96,6 +98,16 @@ def open_readers(request: Request, gpus: list[devices.Gpu], observer: Observer) 
         windowing = choose_windowing(tokenizer, context, request, observer.notice)
         readers.append(Reader(model, tokenizer, replace(windowing, vocab_size=model.vocab_size)))
     return readers
+
+
+def recognise_behaviour(readers: list[Reader], store: Store) -> None:
+    """A model whose code acts otherwise than in a stored run is another model."""
+    for model in (reader.model for reader in readers if reader.model.probe):
+        tolerance = 2e-3 if model.dtype == "float32" else 0.2  # for another device's rounding
+        variant, model.probes = recognise(store, model.id, model.probe, tolerance)
+        if variant:
+            model.label += f"-{variant[:4]}"
+            model.variations["behaviour"] = variant
 
 
 def fit_to_corpus(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from tailwh.ingest.jobs.generate.request import GenerationRequest
 from tailwh.ingest.jobs.replay.request import PairRequest, ReplayRequest
 from tailwh.ingest.request import Request
+from tailwh.ingest.runs.keeping import KeepOptions
 from tailwh.output.tables import Table
 from tailwh.output.terminal import notice
 from tailwh.service import Service, remarks
@@ -146,6 +147,12 @@ class Warehouse:
         with ProgressBar(visible=progress) as bar:
             jobs.derive(self._service, name, run, function, request, bar)
 
+    def label(self, runs: str | Sequence[str], label: Any = None, /, **labels: Any) -> None:
+        """Set labels on runs, as keywords or as a dict, without loading a model."""
+        from tailwh import upkeep
+
+        upkeep.label(self._service, _listed(runs) or [], KeepOptions(label=label).labels | labels)
+
     def query(
         self,
         name: str | os.PathLike[str],
@@ -207,11 +214,16 @@ class Warehouse:
 
         return View(self._service, run, doc, by, cut, temperature).page()
 
-    def export(self, path: str | os.PathLike[str], *, runs: Runs = None) -> None:
-        """Write data, views and analyses as one DuckDB file, which needs no tailwh."""
+    def export(
+        self, path: str | os.PathLike[str], *, runs: Runs = None, analysis: Runs = None
+    ) -> None:
+        """Write data, views and analyses as one DuckDB file, which needs no tailwh.
+
+        With `runs`, it has only those of your own analyses that `analysis` names.
+        """
         from tailwh import exporting
 
-        exporting.export(self._service, _listed(runs), Path(path))
+        exporting.export(self._service, _listed(runs), Path(path), _listed(analysis) or ())
 
     def mauve(self, *, runs: Runs = None, featurizer: str = "gpt2-large") -> "pl.DataFrame":
         """MAUVE of generated runs against their real continuations. It needs that extra."""

@@ -28,8 +28,14 @@ _SMALL_PARTS_OF_SAMPLES = 16  # each batch is a part of its own
 def _run(
     service: Service, job: Callable[[], "Outcome"], small_parts: int = _SMALL_PARTS
 ) -> "Outcome":
+    from tailwh.ingest.model.devices import is_out_of_memory
+
     try:
         outcome = job()
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise TailwhError("Out of memory. Free some, or use a smaller model or --dtype.") from None
     finally:
         is_current = service.refresh_catalog()
     upkeep.tidy(service, outcome.outputs, small_parts, current=is_current)

@@ -1,12 +1,14 @@
 """Asking a warehouse. The Python API and the CLI are both skins over this."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 
+from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import Notify, TailwhError, first_line, unknown
 from tailwh.warehouse.sql import analyses, catalog, notices
 from tailwh.warehouse.sql.analyses import Analysis
@@ -24,6 +26,7 @@ Fetch = Callable[[Statement], Result]
 DEFAULT_WAREHOUSE = "tailwh-warehouse"
 _FILE_ANALYSIS = "your_query"
 _ATTEMPTS = 3
+_TOKEN_COLUMNS = [column.name for column in VIEWS["tokens"]]
 
 
 def _sql_error(error: duckdb.Error) -> TailwhError:
@@ -50,11 +53,11 @@ class Service:
         if runs == []:
             raise TailwhError("runs is empty. Name a run, or pass None for all.")
         if not allow_empty:
-            inventory.require_runs(runs or ())
+            inventory.require_runs()
         # A refresh looks at every run, which a query on one should not have to.
         if not runs or catalog.was_moved_or_changed(self.store):
             self.refresh_catalog(inventory)
-        return Session(inventory, runs, self.notify)
+        return Session(inventory, runs and inventory.matching(runs), self.notify)
 
     def say(self, session: Session, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -121,6 +124,22 @@ class Service:
                 raise KeyboardInterrupt from None
             raise
 
+    def _require_condition(self, session: Session, condition: Any) -> None:
+        """Tries it alone, so that the error is about nothing else."""
+        rows = "(SELECT t.*, '{}'::JSON AS meta FROM tokens t) tokens"
+        try:
+            duckdb.SQLExpression(condition)
+            sql = f"SELECT ({condition}\n) FROM {rows} WHERE ({condition}\n) LIMIT 0"
+            with session.connect(reach(sql, session.library)) as connection:
+                (kind,) = connection.sql(sql).types
+        except (duckdb.Error, TypeError) as error:
+            cause = first_line(error).partition("Error: ")[2] or first_line(error)
+            if missing := re.search(r'column "?(\w+)"? (?:was )?not found', cause):
+                cause = str(unknown("column", missing[1], ["meta", *_TOKEN_COLUMNS]))
+            raise TailwhError(f"where is no condition on tokens and meta. {cause}") from None
+        if kind != "BOOLEAN":
+            raise TailwhError(f"where must be true or false, as context > 256 is, and not {kind}.")
+
     def query(
         self,
         name: str,
@@ -139,13 +158,20 @@ class Service:
                 f"{name} needs a run with an oracle.\n"
                 "Make one with: tailwh ingest --model M --oracle BETTER"
             )
+        if parameters.get("where") is not None:
+            self._require_condition(session, parameters["where"])
         if with_records:
             call = f"""
                 WITH _scores AS MATERIALIZED (SELECT *, row_number() OVER () AS _place {call})
                 SELECT _records.record, COLUMNS(lambda c: c NOT IN ('record', 'meta', '_place'))
                 FROM _scores LEFT JOIN records() _records USING (run, doc) ORDER BY _place"""
         uses_spectra = str(parameters.get("exact")).lower() != "false"
-        return self.execute(session, call, fetch, analysis, uses_spectra=uses_spectra)
+        try:
+            return self.execute(session, call, fetch, analysis, uses_spectra=uses_spectra)
+        except TailwhError as error:
+            if parameters.get("where") is None or not str(error).startswith("Conversion Error"):
+                raise
+            raise TailwhError(f"where fails on some row. {first_line(error)}") from None
 
     def sql(self, text: str, fetch: Fetch[Result]) -> Result:
         if not text.strip():

@@ -1,6 +1,10 @@
-"""Keeping a warehouse in order: compacting, verifying and removing runs."""
+"""Keeping a warehouse in order: compacting, verifying, labelling and removing runs."""
 
+from typing import Any
+
+from tailwh.ingest.runs.keeping import KeepOptions, add_labels
 from tailwh.service import Service
+from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.sql.session import Session
 from tailwh.warehouse.storage import upkeep
 from tailwh.warehouse.storage.outputs import Inventory, Output
@@ -48,6 +52,19 @@ def verify(service: Service) -> tuple[list[str], int]:
     return problems, sum(len(output.ledger.commits) for output in inventory.outputs)
 
 
-def remove(service: Service, runs: list[str]) -> None:
-    remove_runs(service.store, runs)
+def remove(service: Service, runs: list[str]) -> list[str]:
+    removed = remove_runs(service.store, runs)
     service.refresh_catalog()
+    return removed
+
+
+def label(service: Service, runs: list[str], labels: Any) -> list[str]:
+    """Returns the runs' names. `labels` is what --label takes."""
+    inventory, given = Inventory(service.store), KeepOptions(label=labels).labels
+    if not (runs and given):
+        raise TailwhError("Name at least one run and one label: tailwh label RUN KEY=VALUE.")
+    names = inventory.matching(runs)
+    for name in names:
+        add_labels(inventory.runs[name], given)
+    service.refresh_catalog()
+    return names

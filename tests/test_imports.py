@@ -18,7 +18,7 @@ STAGES = {
     "sampling": {"kernels", "model"},
     "workers": {"fill", "model"},
 }
-SHARED = {"types", "shards", "options", "hashing", "allocator"}
+SHARED = {"types", "shards", "options", "hashing", "allocator", "fingerprint", "behaviour"}
 LAYERS = [
     "queries",
     "warehouse",

@@ -184,7 +184,11 @@ RUNS = [
     RUN,
     MODEL,
     CORPUS,
-    Column("status", "VARCHAR", "complete if every row asked for is stored, else partial"),
+    Column(
+        "status",
+        "VARCHAR",
+        "complete if it has all rows asked for and covers made_from",
+    ),
     Column("tokens", "BIGINT", "Its rows in tokens"),
     Column("documents", "BIGINT", "Its rows in documents"),
     Column("vocab_size", "INTEGER", "The width of the model's output head"),
@@ -211,6 +215,19 @@ RUNS = [
     *GENERATION_RUNS,
     Column("model_id", "VARCHAR", "A hash of the model's weights, dtype and edits"),
     Column("arithmetic", "VARCHAR", "How its products were taken: the dtype, or split bfloat16"),
+    Column(
+        "role",
+        "VARCHAR",
+        "scored for a corpus, generated for samples, real for their prompts' real continuations, "
+        "and judge for another model's scores of either",
+    ),
+    Column("made_from", "VARCHAR", "The run whose tokens it scores, or NULL"),
+    Column(
+        "experiment",
+        "VARCHAR",
+        "A hash that is equal for samples of one model on the same prompts, and their real run",
+    ),
+    Column("sampler_oracle_id", "VARCHAR", "The model_id of the oracle that the sampler used"),
 ]
 
 VIEWS = {

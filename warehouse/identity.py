@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
-_OF_THE_MODEL = ("edits_id", "rope_frequencies")  # a run's other variations are about its text
+_OF_THE_MODEL = ("edits_id", "behaviour", "rope_frequencies")  # the others are about the text
 
 
 def model_id(revision: str | None, dtype: str | None, variations: Mapping[str, Any] | None) -> str:
     edits = {key: value for key, value in (variations or {}).items() if key in _OF_THE_MODEL}
     return digest([revision, dtype, edits])[:16]
+
+
+def model_of(run: Mapping[str, Any]) -> str:
+    """From a run's manifest."""
+    return model_id(run.get("model_revision"), run.get("dtype"), run.get("variations"))

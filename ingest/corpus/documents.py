@@ -15,7 +15,7 @@ from tailwh.ingest.corpus.records import Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
 from tailwh.ingest.types import Document
 from tailwh.warehouse.errors import Notices
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 
 def _implied(first: Fields, record: object) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tailwh.warehouse.errors import Notices, TailwhError
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 MAX_BYTES = 4 * 2**30  # of rows, for one data set
 _FIRST_CHUNK, _LARGEST_CHUNK = 2**21, 2**26

@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -200,3 +201,9 @@ def choose_chunk_rows(device: torch.device, vocab_size: int) -> int:
     if device.type == "cuda":
         return _power_of_two(_LOGIT_SHARE * _memory(device) / 4 / vocab_size, 256, 8192)
     return _power_of_two(2**23 / vocab_size, 64, 512)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On the CPU and on MPS, torch raises a plain RuntimeError."""
+    is_said = re.search("allocate memory|out of memory", str(error)) is not None
+    return is_said or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -89,6 +89,8 @@ class Model(ABC):
     parameters: int
     dtype: str = "float32"
     variations: dict[str, Any] = field(default_factory=dict)  # the rest of its identity: edits
+    probe: list[float] = field(default_factory=list)  # how the user's code in it acts
+    probes: dict[str, Any] = field(default_factory=dict)  # that, as its runs keep it
     source: str | None = None  # from where it can be loaded again, in any dtype
     loaded_on: str | None = None  # the device of a model that is in memory already
     hidden_size: int = 0  # of the head's input

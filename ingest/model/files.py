@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tailwh.ingest.hashing import hash_file
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 _PYTHIA_SIZES = ["14m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b"]
 SHORT_NAMES = {

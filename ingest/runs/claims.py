@@ -29,6 +29,9 @@ class Claims:
         self.outputs.append(output)
         return output
 
+    def is_new(self, output: Output) -> bool:
+        return output.key not in self._known
+
     def _lock_of(self, output: Output, shard: int) -> filelock.BaseFileLock:
         return self._store.lock(f"{output.folder} {(shard, self._shard[1])}")
 
@@ -59,7 +62,7 @@ class Claims:
 
     def _drop_empty(self) -> None:
         """A new run with rows keeps its empty outputs, which tell a later command what to fill."""
-        new = [output for output in self.outputs if output.key not in self._known]
+        new = list(filter(self.is_new, self.outputs))
         filled = [output for output in new if output.reloaded().ledger.commits]
         begun = {output.run for output in filled if output.kind == "tokens"}
         for output in reversed(new):
@@ -69,12 +72,16 @@ class Claims:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._locks:
+            removed = []
             if failure:
                 with suppress(TailwhError, OSError):  # the first error is the one to tell
-                    self._sweep_removed()
+                    removed = self._sweep_removed()
                     self._drop_empty()
-            elif removed := self._sweep_removed():
-                raise removed[0].was_removed()
+            else:
+                removed = self._sweep_removed()
+            # Whatever went wrong for lack of its files, this is the cause.
+            if removed and failure is not KeyboardInterrupt:
+                raise removed[0].was_removed() from None
 
     def _sweep_removed(self) -> list[Output]:
         removed = [output for output in self.outputs if not output.exists()]

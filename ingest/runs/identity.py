@@ -10,8 +10,9 @@ from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.options import declared
 from tailwh.ingest.readers import Reader
 from tailwh.ingest.text.options import TextOptions
+from tailwh.warehouse.hashing import digest
+from tailwh.warehouse.relations import role
 from tailwh.warehouse.storage.outputs import Output
-from tailwh.warehouse.storage.store import digest
 from tailwh.warehouse.version import FORMAT, VERSION
 
 Manifest = dict[str, Any]
@@ -55,7 +56,8 @@ def text_of(corpus: Corpus) -> Manifest:
 def text_of_run(run: Output) -> Manifest:
     """The same where a stored run's tokens are the corpus. It is the same text."""
     same = ("corpus_id", "corpus_options", "corpus_fields", "samples")
-    return {"corpus": f"run:{run.run}"} | {key: run.manifest.get(key) for key in same}
+    own = {"corpus": f"run:{run.run}", "on_samples": role(run.manifest) != "scored"}
+    return own | {key: run.manifest.get(key) for key in same}
 
 
 def describe_run(reader: Reader, text: Manifest, seed: int, **settings: Any) -> Manifest:
@@ -83,6 +85,7 @@ def describe_run(reader: Reader, text: Manifest, seed: int, **settings: Any) -> 
         "seed": seed,
         "variations": variations or None,
         **settings,
+        "probes": model.probes,
         "versions": {"tailwh": VERSION, "python": platform.python_version(), **libraries},
         "created": datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M:%S.%f"),
     }

@@ -8,6 +8,7 @@ from tailwh.ingest.options import Option, Options
 from tailwh.warehouse.errors import TailwhError, unknown
 from tailwh.warehouse.kinds import KEPT
 from tailwh.warehouse.storage.outputs import Inventory, Output
+from tailwh.warehouse.storage.removal import discard
 
 _KEEP = "spectrum (the default for a new run), states or none. Repeatable; fills in later too."
 _LABEL = "Stored in runs.labels, such as step=1000. Repeatable."
@@ -64,15 +65,27 @@ class KeepOptions(Options):
         return [*sorted(kinds), "boundaries"]  # a few bytes, and words need them
 
 
-def claim_kept(run: Output, options: KeepOptions, *, labelled: bool = True) -> list[Output]:
+def add_labels(run: Output, labels: dict[str, Any]) -> None:
+    ledger = run.reloaded().ledger
+    ledger.add_notes(labels=ledger.notes.get("labels", {}) | labels)
+
+
+def claim_kept(
+    run: Output, options: KeepOptions, eos_id: int | None, *, labelled: bool = True
+) -> list[Output]:
     """Also stores the run's labels."""
     ledger = run.reloaded().ledger
     if labelled and options.labels:
-        ledger.add_notes(labels=ledger.notes.get("labels", {}) | options.labels)
-    has = set(Inventory(run.store).companions(run.run))
+        add_labels(run, options.labels)
+    has = Inventory(run.store).companions(run.run)
     # Boundaries are claimed last, so a run without them was interrupted before it had chosen.
     new = "boundaries" not in has and not ledger.commits
-    return [run.companion(kind).claim() for kind in options.kinds(has, new=new)]
+    *kept, boundaries = map(run.companion, options.kinds(set(has), new=new))
+    # Only they depend on which token ends a text, so another one renews them and not the run.
+    boundaries.manifest["eos_id"] = eos_id
+    if "boundaries" in has and has["boundaries"].manifest.get("eos_id", eos_id) != eos_id:
+        discard(has["boundaries"])
+    return [output.claim() for output in (*kept, boundaries)]
 
 
 def _readable(size: float) -> str:

@@ -8,8 +8,9 @@ from tailwh.ingest.request import Request
 from tailwh.ingest.runs.identity import Manifest, differences
 from tailwh.ingest.types import Measure
 from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.storage.outputs import Inventory, Output
-from tailwh.warehouse.storage.store import Store, digest
+from tailwh.warehouse.storage.store import Store
 from tailwh.warehouse.version import FORMAT
 
 

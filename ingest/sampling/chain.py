@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from tailwh.ingest.fingerprint import RANDOM
 from tailwh.ingest.sampling import arms, basis
 from tailwh.ingest.sampling.rules import RULES, entropy
 from tailwh.ingest.sampling.sampler import Sampler, Step
 from tailwh.warehouse.errors import TailwhError, first_line
 
 _IMPOSSIBLE = -1e9  # some processors mask with a huge number rather than with −inf
+_SHARED = (torch.nn.Module, *RANDOM)
 
 
 class Context(NamedTuple):
@@ -28,9 +30,9 @@ class Context(NamedTuple):
 
 
 def _own_copy(processor: Any, device: torch.device) -> Any:
-    """Models and tokenizers that a processor holds are shared. Its tensors follow the logits."""
+    """Its models, tokenizers and random numbers are shared. Its tensors follow the logits."""
     held = getattr(processor, "__dict__", {}).values()
-    large = (v for v in held if isinstance(v, torch.nn.Module) or hasattr(v, "get_vocab"))
+    large = (v for v in held if isinstance(v, _SHARED) or hasattr(v, "get_vocab"))
     given: dict[int, Any] = {id(value): value for value in large}
     for tensor in tree_leaves(list(held)):
         if isinstance(tensor, Tensor) and tensor.device != device:

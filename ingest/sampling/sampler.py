@@ -1,8 +1,13 @@
 """A sampler as it is asked for: a chain of steps. It is checked before torch is imported."""
 
+import inspect
 import math
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from numbers import Real
 from typing import Any, NamedTuple
 
 from tailwh.warehouse.errors import TailwhError, unknown
@@ -66,6 +71,14 @@ class Sampler:
         return ",".join(step.label for step in self.steps)
 
     @property
+    def stem(self) -> str:
+        """For a run's name."""
+        return re.sub(r"\(\)|\)", "", self.label).replace("(", "-").replace(" ", "-")
+
+    def only_processors(self) -> "Sampler":
+        return replace(self, steps=tuple(s for s in self.steps if s.processor is not None))
+
+    @property
     def needs_oracle(self) -> bool:
         return any(s.name.startswith("oracle") and s.processor is None for s in self.steps)
 
@@ -101,6 +114,28 @@ def _is_chain(given: Any) -> bool:
     return isinstance(given, list) and callable(given)
 
 
+def _settings(processor: Any) -> dict[str, Any]:
+    """What it was made with, less what is as its class would have it."""
+    if isinstance(processor, partial):
+        return processor.keywords
+    if inspect.isfunction(processor):
+        parameters = inspect.signature(processor).parameters.values()
+        defaults = {p.name: p.default for p in parameters}
+        return dict(inspect.getclosurevars(processor).nonlocals) | defaults
+    taken = inspect.signature(type(processor).__init__).parameters
+    held = {k: v for k, v in getattr(processor, "__dict__", {}).items() if not k.startswith("_")}
+    given = {name: value for name, value in held.items() if name in taken} or held
+    plain = {name: value for name, value in given.items() if isinstance(value, Real | str)}
+    return {k: v for k, v in plain.items() if k not in taken or taken[k].default != v}
+
+
+def _label(name: str, processor: Any) -> str:
+    """The brackets keep it from passing for a built-in step, which analyses know by name."""
+    settings = {k: v for k, v in _settings(processor).items() if isinstance(v, Real | str)}
+    shown = (f"{k}={v}" for k, v in settings.items() if re.fullmatch(r"[\w.+-]{1,24}", str(v)))
+    return f"{name}({' '.join(islice(shown, 4))})"
+
+
 def _steps(given: Any) -> Iterator[Step]:
     if isinstance(given, str):
         yield from (_parse_step(text, given) for text in given.split(","))
@@ -108,9 +143,9 @@ def _steps(given: Any) -> Iterator[Step]:
         for part in given or ["pure"]:
             yield from _steps(part)
     elif callable(given) and not isinstance(given, type):
-        name = getattr(given, "__name__", type(given).__name__).strip("<>")
-        # Its label must not pass for a built-in step, which analyses know by name.
-        yield Step(name, None, f"{name}()", given)
+        named = given.func if isinstance(given, partial) else given
+        name = getattr(named, "__name__", type(named).__name__).strip("<>")
+        yield Step(name, None, _label(name, given), given)
     else:
         raise TailwhError(
             f"A sampler is text such as 'top_p=0.9', or a LogitsProcessor, not {given!r:.60}. "

@@ -89,7 +89,9 @@ class Scorer:
                     scores = self._score(task)
                 self._advance(task.rows)
                 return scores
-            except torch.OutOfMemoryError:
+            except (RuntimeError, MemoryError) as error:
+                if not devices.is_out_of_memory(error):
+                    raise
                 if self.batch_tokens <= self._context and self._chunk_rows <= 16:
                     raise TailwhError(
                         "Out of memory on a single window. Lower --context or --dtype."

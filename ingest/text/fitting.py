@@ -10,7 +10,7 @@ from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing
 from tailwh.ingest.types import Document, Documents
 from tailwh.warehouse.errors import Notify, TailwhError
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 Side = tuple[Tokenizer, Windowing]  # of one model
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer as Backend
 
-from tailwh.warehouse.storage.store import digest
+from tailwh.warehouse.hashing import digest
 
 Spec = dict[str, Any]
 

@@ -11,9 +11,9 @@ from tailwh.ingest.text.options import TextOptions
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.ranges import Range
-from tailwh.warehouse.storage.store import digest
 
 _CLOSING_LENGTH = 128
 

@@ -3,9 +3,10 @@
 -- Reading: Positions are binned by Σp², and a positive gap means that the model is heavier-tailed
 --   than the text there. The gap cannot leave the range from gap_min to gap_max. Empty bins have
 --   no row, and a sparse one has a widened interval or none.
+-- Formula: gap is the mean of g − Σp² in the bin. gap_min is −Σp², and gap_max is √Σp² − Σp².
 -- Note: gap is gold_prob − expected_prob: above 0 the model is too flat there, and below 0 too sure.
 -- Parameter bins: How many bins.
--- Parameter equal_count: Give each bin an equal number of the run's tokens, not an equal width. Beyond
+-- Parameter equal_count: Give each bin an equal number of the subset's tokens, not an equal width. Beyond
 --   4 million tokens, the edges come from an even sample.
 -- Table: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap, ci_low, ci_high,
 --   control_gap
@@ -15,44 +16,42 @@
 --   null=0 control=control_gap
 -- Section: 2 Controlling for expected probability
 CREATE MACRO binned_gold_vs_expected(
-    runs := NULL, bins := 10, equal_count := false, "by" := NULL, cluster := NULL
+    runs := NULL, bins := 10, equal_count := false, "by" := NULL, cluster := NULL, "where" := NULL
 ) AS TABLE
-WITH edges AS (
-    SELECT run, list_slice(
-        quantile_disc(simpson::FLOAT, list_transform(range(bins::INTEGER), lambda i: i / bins)), 2, -1
-    ) AS cuts
-    FROM _tokens WHERE equal_count AND _selected(run, runs) AND _in_percentiles(doc, pos, output_rows) GROUP BY run
+WITH known AS NOT MATERIALIZED (
+    FROM sliced('tokens', runs, "by", cluster, "where" := "where")
+    WHERE gold_logprob IS NOT NULL AND simpson IS NOT NULL AND _require_count(bins, 'bins', 1000)
 ),
-known AS NOT MATERIALIZED (
-    FROM sliced('tokens', runs, "by", cluster) WHERE gold_logprob IS NOT NULL AND simpson IS NOT NULL
+edges AS (
+    SELECT stratum, quantile_disc(simpson::FLOAT, list_transform(range(bins::INTEGER), lambda i: i / bins))[2:] AS cuts
+    FROM known WHERE equal_count AND _in_percentiles(doc, pos, output_rows) GROUP BY stratum
 ),
-by_width AS NOT MATERIALIZED (SELECT *, _equal_width_bin(simpson, bins) AS bin FROM known),
-by_count AS NOT MATERIALIZED (
-    SELECT *, len(list_filter(cuts, lambda cut: cut < simpson)) AS bin FROM known JOIN edges USING (run)
+binned AS NOT MATERIALIZED (
+    SELECT *, _equal_width_bin(simpson, bins) AS bin FROM known WHERE NOT equal_count
+    UNION ALL SELECT known.*, len(list_filter(cuts, lambda cut: cut < simpson)) FROM known JOIN edges USING (stratum) WHERE equal_count
 ),
 clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), bin, count(*) AS n,
-        sum(simpson) AS expected, sum(sqrt(simpson)) AS most,
+    SELECT stratum, bin, count(*) AS n, sum(simpson) AS expected, sum(sqrt(simpson)) AS most,
         sum(gold_prob) AS gold, sum(sample_prob) AS sampled
-    FROM query_table(CASE WHEN equal_count THEN 'by_count' ELSE 'by_width' END)
-    WHERE _require_count(bins, 'bins', 1000)
-    GROUP BY run, bin, _cell
+    FROM binned GROUP BY stratum, bin, cluster_id
 ),
 means AS (
-    SELECT run, subset, in_blocks, warning, bin::INTEGER AS bin, sum(n)::BIGINT AS tokens,
-        sum(expected) / sum(n) AS expected_prob, sum(gold) / sum(n) AS gold_prob,
-        sum(most - expected) / sum(n) AS gap_max,
+    SELECT stratum, bin::INTEGER AS bin, sum(n)::BIGINT AS tokens,
+        sum(expected) / sum(n) AS expected_prob, sum(gold) / sum(n) AS gold_prob, sum(most - expected) / sum(n) AS gap_max,
         _ratio(gold - expected, n) AS seen, _ratio(sampled - expected, n) AS drawn
-    FROM clusters GROUP BY ALL
+    FROM clusters GROUP BY stratum, bin
 ),
 estimates AS (
-    SELECT *, _for_bin(seen, tokens, expected_prob, expected_prob * gap_max) AS gold,
-        _for_bin(drawn, tokens, expected_prob, expected_prob * gap_max) AS control
-    FROM means LEFT JOIN edges USING (run)
+    SELECT *, tokens / stratum.samples AS n,
+        _within(_for_bin(seen, n, expected_prob, expected_prob * gap_max), -expected_prob, gap_max) AS gold,
+        _within(_for_bin(drawn, n, expected_prob, expected_prob * gap_max), -expected_prob, gap_max) AS control
+    FROM means LEFT JOIN edges USING (stratum)
 )
-SELECT run, subset,
+SELECT stratum.run, stratum.subset,
     CASE WHEN equal_count THEN coalesce(cuts[nullif(bin, 0)], 0) ELSE bin / bins END AS bin_low,
     CASE WHEN equal_count THEN coalesce(cuts[bin + 1], 1) ELSE (bin + 1) / bins END AS bin_high,
-    tokens, expected_prob, gold_prob, unnest(_main(gold, 'gap')),
-    -expected_prob AS gap_min, gap_max, unnest(_further(control, 'control_gap')), in_blocks, warning
-FROM estimates ORDER BY run, subset, bin;
+    tokens, expected_prob, gold_prob, gold.value AS gap, gold.se, gold.ci_low, gold.ci_high, -expected_prob AS gap_min, gap_max,
+    control.value AS control_gap, control.se AS control_gap_se,
+    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+    stratum.in_blocks, stratum.warning
+FROM estimates ORDER BY stratum, bin;

@@ -2,34 +2,36 @@
 -- Grain: run and bin of the top probability
 -- Reading: gap is confidence − accuracy, so a positive one is overconfidence. A sparse bin has a
 --   widened interval or none.
+-- Formula: confidence is the mean of max p in the bin, and accuracy the share of gold tokens that
+--   are the top one.
 -- Note: gap is confidence − accuracy: above 0, the model is too sure of its top token.
 -- Parameter bins: How many bins of equal width.
 -- Table: run, subset, bin_low, bin_high, tokens, confidence, accuracy, gap, ci_low, ci_high,
 --   control_gap
 -- Chart: y=gap y_label="confidence − accuracy" x=confidence control=control_gap null=0
 -- Section: 9.1 Overconfidence
-CREATE MACRO confidence(runs := NULL, bins := 10, "by" := NULL, cluster := NULL) AS TABLE
+CREATE MACRO confidence(runs := NULL, bins := 10, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), _equal_width_bin(top1_mass, bins) AS bin,
-        count(*) AS n, sum(top1_mass) AS claimed,
+    SELECT stratum, _equal_width_bin(top1_mass, bins) AS bin, count(*) AS n, sum(top1_mass) AS claimed,
         count_if(token_id = top1_id) AS hits, count_if(sample_id = top1_id) AS sampled_hits
-    FROM sliced('tokens', runs, "by", cluster)
-    WHERE top1_mass IS NOT NULL AND _require_count(bins, 'bins', 1000)
-    GROUP BY run, bin, _cell
+    FROM sliced('tokens', runs, "by", cluster, "where" := "where") WHERE top1_mass IS NOT NULL AND _require_count(bins, 'bins', 1000)
+    GROUP BY stratum, bin, cluster_id
 ),
 means AS (
-    SELECT run, subset, in_blocks, warning, bin, sum(n)::BIGINT AS tokens,
-        sum(claimed) / sum(n) AS confidence, sum(hits) / sum(n) AS accuracy,
+    SELECT stratum, bin, sum(n)::BIGINT AS tokens, sum(claimed) / sum(n) AS confidence, sum(hits) / sum(n) AS accuracy,
         _ratio(claimed - hits, n) AS seen, _ratio(claimed - sampled_hits, n) AS drawn
-    FROM clusters GROUP BY ALL
+    FROM clusters GROUP BY stratum, bin
 ),
 estimates AS (
     -- Here a hit can be as rare as a miss.
-    SELECT *, greatest(confidence, 1 - confidence) AS sure,
-        _for_bin(seen, tokens, sure, sure * (1 - sure)) AS gold,
-        _for_bin(drawn, tokens, sure, sure * (1 - sure)) AS control
+    SELECT *, greatest(confidence, 1 - confidence) AS sure, tokens / stratum.samples AS n,
+        _within(_for_bin(seen, n, sure, sure * (1 - sure)), confidence - 1, confidence) AS gold,
+        _within(_for_bin(drawn, n, sure, sure * (1 - sure)), confidence - 1, confidence) AS control
     FROM means
 )
-SELECT run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
-    unnest(_main(gold, 'gap')), unnest(_further(control, 'control_gap')), in_blocks, warning, subset
-FROM estimates ORDER BY run, subset, bin;
+SELECT stratum.run, bin / bins AS bin_low, (bin + 1) / bins AS bin_high, tokens, confidence, accuracy,
+    gold.value AS gap, gold.se, gold.ci_low, gold.ci_high,
+    control.value AS control_gap, control.se AS control_gap_se,
+    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+    stratum.in_blocks, stratum.warning, stratum.subset
+FROM estimates ORDER BY stratum, bin;

@@ -5,48 +5,39 @@
 --   likelihood under the spectra, from 1/8 to 8. Elsewhere it interpolates stored power sums from
 --   ½ to 2, which adds an error of up to about 1% that the interval leaves out. A fit at the end of
 --   its range is marked extrapolated, and has no interval.
+-- Formula: The T that maximises the mean of ln g / T − ln Σ p^(1/T).
 -- Table: run, subset, tokens, temperature, ci_low, ci_high, control_temperature, extrapolated, exact
 -- Chart: y=temperature y_label="best temperature" control=control_temperature null=1
 -- Section: 8.2 Uniform mixing and temperature
 CREATE MACRO temperature(
-    runs := NULL, "by" := NULL, cluster := NULL, exact := NULL, positions := 100000
+    runs := NULL, "by" := NULL, cluster := NULL, exact := NULL, positions := 100000, "where" := NULL
 ) AS TABLE
-WITH spectral AS NOT MATERIALIZED (FROM _for_exact(runs, exact, positions, "by", cluster)),
+WITH spectral AS NOT MATERIALIZED (FROM _for_exact(runs, exact, positions, "by", cluster, "where")),
 clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
-        unnest([false, true]) AS is_control, unnest([-sum(gold_logprob), -sum(sample_logprob)]) AS loss,
+    SELECT stratum, cluster_id, count(*) AS n, -sum(gold_logprob) AS loss, -sum(sample_logprob) AS control_loss,
         sum(entropy) AS h, sum(varentropy) AS w, 2 * sum(ln(power_half)) AS half,
         -sum(ln(simpson)) AS two, -sum(ln(power3)) / 2 AS three
-    FROM _exact_or_sampled('spectral', runs, exact, positions, "by", cluster) WHERE entropy IS NOT NULL
-    GROUP BY run, _cell, is_exact QUALIFY is_exact = bool_or(is_exact) OVER (PARTITION BY run)
-),
-means AS (
-    -- Two rows per cluster: the means over everything, and over everything else.
-    SELECT run, subset, in_blocks, warning, is_control, n, whole, sum(n) OVER r - out * n AS m,
-        (sum(loss) OVER r - out * loss) / m AS loss, (sum(h) OVER r - out * h) / m AS h,
-        (sum(w) OVER r - out * w) / m AS w, (sum(half) OVER r - out * half) / m AS half,
-        (sum(two) OVER r - out * two) / m AS two, (sum(three) OVER r - out * three) / m AS three
-    FROM clusters, (VALUES (true, 0), (false, 1)) AS kinds(whole, out)
-    WINDOW r AS (PARTITION BY run, subset, is_control, whole)
+    FROM _exact_or_sampled('spectral', runs, exact, positions, "by", cluster, "where") WHERE entropy IS NOT NULL
+    GROUP BY stratum, cluster_id, is_exact QUALIFY is_exact = bool_or(is_exact) OVER (PARTITION BY stratum)
 ),
 fits AS (
-    SELECT run, subset, in_blocks, warning, is_control, (sum(n) FILTER (whole))::BIGINT AS tokens,
-        _jackknife(any_value(t) FILTER (whole), list(t) FILTER (NOT whole)) AS fit
-    FROM (SELECT *, _fit_temperature(loss, h, w, half, two, three) AS t FROM means)
-    GROUP BY run, subset, in_blocks, warning, is_control
+    SELECT stratum, left_out, n, _fit_temperature(loss / n, h / n, w / n, half / n, two / n, three / n) AS gold,
+        _fit_temperature(control_loss / n, h / n, w / n, half / n, two / n, three / n) AS sampled
+    FROM _leaving_out('clusters', 'stratum')
+),
+from_sums AS (
+    SELECT stratum, _overall(n, left_out)::BIGINT AS tokens, _jackknife(gold, left_out) AS rough,
+        _at_least(_jackknife(sampled, left_out), 0) AS control
+    FROM fits GROUP BY stratum
 ),
 chosen AS (
-    SELECT a.run, a.subset, a.in_blocks, a.warning, a.tokens, b.fit AS control, e.run IS NOT NULL AS is_exact,
-        if(is_exact, e.fit, a.fit) AS best
-    FROM fits a JOIN fits b ON b.run = a.run AND b.subset IS NOT DISTINCT FROM a.subset
-    LEFT JOIN _likeliest_temperature('spectral') e ON e.run = a.run AND e.subset IS NOT DISTINCT FROM a.subset
-    WHERE b.is_control AND NOT a.is_control
+    SELECT *, fit IS NOT NULL AS is_exact, coalesce(fit, rough) AS found
+    FROM from_sums LEFT JOIN _likeliest_temperature('spectral') USING (stratum)
 ),
-estimates AS (
-    SELECT *, abs(log2(best.value)) > if(is_exact, 2.999, 0.998) AS extrapolated,
-        _interval(best.value, CASE WHEN NOT extrapolated THEN best.se END, best.df) AS gold
-    FROM chosen
-)
-SELECT run, tokens, unnest(_main(gold, 'temperature')), 1 / gold.value AS inverse_temperature,
-    unnest(_further(control, 'control_temperature')), extrapolated, in_blocks, is_exact AS exact, warning, subset
-FROM estimates ORDER BY run, subset;
+flagged AS (SELECT *, abs(log2(found.value)) > if(is_exact, 2.999, 0.998) AS extrapolated FROM chosen),
+estimates AS (SELECT *, _if(NOT extrapolated, _at_least(found, 0)) AS best FROM flagged)
+SELECT stratum.run, tokens, best.value AS temperature, best.se, best.ci_low, best.ci_high, 1 / best.value AS inverse_temperature,
+    control.value AS control_temperature, control.se AS control_temperature_se,
+    control.ci_low AS control_temperature_ci_low, control.ci_high AS control_temperature_ci_high,
+    extrapolated, stratum.in_blocks, is_exact AS exact, stratum.warning, stratum.subset
+FROM estimates ORDER BY stratum;

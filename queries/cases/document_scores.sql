@@ -6,20 +6,21 @@
 --   deviation; human text tends to be lower than sampled text. log_rank_ratio is the sum of the
 --   surprisals over that of the log ranks. As JSON Lines, each line is also the original record.
 --   A list of cases, so it has no intervals.
+-- Formula: z is (ln g + H) / √varentropy, and fast_detect_gpt is Σ (ln g + H) / √Σ varentropy.
 -- Parameter sort: A column; with a minus before it, the largest come first.
 -- Parameter limit: How many documents per run.
 -- Parameter k: The share of tokens in min_k.
 -- Table: run, doc, tokens, loss, min_k, fast_detect_gpt, log_rank_ratio, opening
 -- Chart: y=fast_detect_gpt y_label="Fast-DetectGPT" x=loss x_label="the document's loss (nats)" style=scatter
-CREATE MACRO document_scores(runs := NULL, sort := 'doc', "limit" := NULL, k := 0.2) AS TABLE
+CREATE MACRO document_scores(runs := NULL, sort := 'doc', "limit" := NULL, k := 0.2, "where" := NULL) AS TABLE
 WITH sums AS (
     SELECT run, doc, count(*) AS tokens, -avg(gold_logprob) AS loss,
         -sum(gold_logprob) / ln(2) / nullif(sum(byte_end - byte_start), 0) AS bits_per_byte,
         sum(gold_logprob + entropy) / sqrt(nullif(sum(varentropy), 0)) AS fast_detect_gpt,
         -sum(gold_logprob) / nullif(sum(ln(gold_rank)), 0) AS log_rank_ratio,
         list(((gold_logprob + entropy) / sqrt(nullif(varentropy, 0)))::FLOAT) AS z
-    FROM _tokens
-    WHERE _selected(run, runs) AND gold_logprob IS NOT NULL
+    FROM _picked_tokens(runs, "where")
+    WHERE gold_logprob IS NOT NULL
         AND _require(k::DOUBLE > 0 AND k::DOUBLE <= 1, 'k must be above 0 and at most 1.')
     GROUP BY run, doc
 ),

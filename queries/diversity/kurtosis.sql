@@ -2,51 +2,42 @@
 -- Grain: run and moment
 -- Reading: variance and kurtosis are taken about each position's entropy and pooled over
 --   positions. gap is expected − observed, so a positive one means that the model foresees more
---   of that moment than the text shows. Kurtosis is not monotone in smoothing, and rests on rare
---   tokens: see how far control_gap strays before trusting its interval.
+--   of that moment than the text shows. Kurtosis is not monotone in smoothing, and rests on tokens
+--   so rare that no interval for it holds. See how far control_gap strays instead.
+-- Formula: With d = ln g + H, the observed moments are the means of −ln g and of d², and the mean
+--   of d⁴ over that of d² squared. The expected ones take the token from p.
 -- Note: gap is expected − observed.
 -- Table: run, subset, moment, tokens, expected, observed, gap, ci_low, ci_high, control_gap
 -- Chart: y=gap y_label="expected − observed" control=control_gap null=0 facet=moment
 -- Section: 4 Kurtosis
-CREATE MACRO kurtosis(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
-WITH clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
-        unnest(['mean', 'variance', 'kurtosis']) AS moment, unnest([1, 2, 2]) AS k,
-        [sum(entropy), sum(varentropy), sum(coalesce(surprisal_kurtosis, 0) * varentropy ^ 2)] AS own,
-        [-sum(gold_logprob), sum(gold_square), sum(gold_square * gold_square)] AS gold,
-        [-sum(sample_logprob), sum(sample_square), sum(sample_square * sample_square)] AS sampled
-    FROM (
-        SELECT *, (gold_logprob + entropy) ^ 2 AS gold_square,
-            (sample_logprob + entropy) ^ 2 AS sample_square
-        FROM sliced('tokens', runs, "by", cluster)
-        WHERE gold_logprob IS NOT NULL AND entropy IS NOT NULL
-    )
-    GROUP BY run, _cell
+CREATE MACRO kurtosis(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
+WITH deviations AS NOT MATERIALIZED (
+    SELECT *, (gold_logprob + entropy) ^ 2 AS gold_square, (sample_logprob + entropy) ^ 2 AS sample_square
+    FROM sliced('tokens', runs, "by", cluster, "where" := "where") WHERE gold_logprob IS NOT NULL AND entropy IS NOT NULL
 ),
-sources AS (
-    SELECT run, subset, in_blocks, warning, moment, n, row_number() OVER () AS cluster_id,
-        unnest([1, 2, 3]) AS source,
-        unnest([own[k], gold[k], sampled[k]]) AS a, unnest([own[3], gold[3], sampled[3]]) AS b
-    FROM clusters
+clusters AS (
+    SELECT stratum, cluster_id, count(*) AS n,
+        sum(entropy) AS own1, sum(varentropy) AS own2, sum(coalesce(surprisal_kurtosis, 0) * varentropy ^ 2) AS own4,
+        -sum(gold_logprob) AS gold1, sum(gold_square) AS gold2, sum(gold_square * gold_square) AS gold4,
+        -sum(sample_logprob) AS sample1, sum(sample_square) AS sample2, sum(sample_square * sample_square) AS sample4
+    FROM deviations GROUP BY stratum, cluster_id
 ),
 moments AS (
-    SELECT run, subset, in_blocks, warning, moment, cluster_id, any_value(n) AS n,
-        list(whole ORDER BY source) AS whole, list(rest ORDER BY source) AS rest
-    FROM (
-        SELECT *, moment = 'kurtosis' AS squared,
-            _moment(squared, sum(a) OVER w, sum(b) OVER w, sum(n) OVER w) AS whole,
-            _moment(squared, sum(a) OVER w - a, sum(b) OVER w - b, sum(n) OVER w - n) AS rest
-        FROM sources WINDOW w AS (PARTITION BY run, subset, moment, source)
-    )
-    GROUP BY run, subset, in_blocks, warning, moment, cluster_id
+    SELECT stratum, left_out, n, unnest([1, 2, 3]) AS k, unnest([own1 / n, own2 / n, own4 * n / own2 ^ 2]) AS own,
+        unnest([gold1 / n, gold2 / n, gold4 * n / gold2 ^ 2]) AS gold,
+        unnest([sample1 / n, sample2 / n, sample4 * n / sample2 ^ 2]) AS sampled
+    FROM _leaving_out('clusters', 'stratum')
 ),
 estimates AS (
-    SELECT run, subset, in_blocks, warning, moment, sum(n)::BIGINT AS tokens,
-        any_value(whole[1]) AS expected, any_value(whole[2]) AS observed,
-        _jackknife(any_value(whole[1] - whole[2]), list(rest[1] - rest[2])) AS gold,
-        _jackknife(any_value(whole[1] - whole[3]), list(rest[1] - rest[3])) AS control
-    FROM moments GROUP BY ALL
+    SELECT stratum, k, _overall(n, left_out)::BIGINT AS tokens,
+        nullif(_overall(own, left_out), 'nan'::DOUBLE) AS expected, nullif(_overall(gold, left_out), 'nan'::DOUBLE) AS observed,
+        _if(k < 3, _unbounded(_jackknife(own - gold, left_out))) AS seen,
+        _if(k < 3, _unbounded(_jackknife(own - sampled, left_out))) AS control
+    FROM moments GROUP BY stratum, k
 )
-SELECT run, moment, tokens, expected, observed, unnest(_main(gold, 'gap')),
-    unnest(_further(control, 'control_gap')), in_blocks, warning, subset
-FROM estimates ORDER BY run, subset, list_position(['mean', 'variance', 'kurtosis'], moment);
+SELECT stratum.run, ['mean', 'variance', 'kurtosis'][k] AS moment, tokens, expected, observed,
+    seen.value AS gap, seen.se, seen.ci_low, seen.ci_high,
+    control.value AS control_gap, control.se AS control_gap_se,
+    control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,
+    stratum.in_blocks, stratum.warning, stratum.subset
+FROM estimates ORDER BY stratum, k;

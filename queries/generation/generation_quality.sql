@@ -4,25 +4,32 @@
 --   less entropy pleases a judge, so a rule is better than temperature only where it lies under
 --   temperature's curve. excess is the judge's loss less the sampler's own. Real text has no
 --   sampler: its entropy and own loss are the model's.
+-- Formula: judge_loss is the mean of the judge's −ln probability of the drawn token, and
+--   sampler_loss that of the sampler's.
 -- Needs: generated text (rows in steps)
 -- Table: run, judge, subset, tokens, judge_loss, ci_low, ci_high, sampler_entropy, excess, diversity
 -- Chart: y=judge_loss x=sampler_entropy series=rule baseline=temperature tag=setting facet=setup y_label="judge's loss, nats per token" x_label="sampler's entropy, nats"
 -- Section: 16.1 Generated text
-CREATE MACRO generation_quality(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
-WITH estimates AS (
-    SELECT run, judge_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
-        _ratio(judge_loss, n) AS judged, _ratio(entropy, n) AS spread, _ratio(excess, n) AS extra,
-        sum(sampler_loss) / sum(n) AS sampler_loss
-    FROM _judged_units(runs, "by", cluster) GROUP BY run, judge_run, subset, in_blocks, warning
+CREATE MACRO generation_quality(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
+WITH samples AS (FROM _judged_samples(runs, "by", cluster, "where")),
+estimates AS (
+    SELECT stratum, sum(n)::BIGINT AS tokens, _positive_mean(judge_loss, n) AS judged, _positive_mean(entropy, n) AS spread,
+        _mean(excess, n) AS extra, sum(sampler_loss) / sum(n) AS sampler_loss
+    FROM _judged_clusters('samples') GROUP BY stratum
 ),
--- A class of tokens has no repetition of its own.
-varied AS (SELECT run, subset, diversity FROM _repetition(NULL, CASE WHEN _class_named("by") IS NULL THEN "by" END, NULL, true))
-SELECT e.run, judge, sampler, tokens, unnest(_main(judged, 'judge_loss')),
-    unnest(_further(spread, 'sampler_entropy')), sampler_loss, unnest(_further(extra, 'excess')), diversity,
-    CASE WHEN sampler IS NULL THEN 'real text' WHEN temperature IS NOT NULL THEN 'temperature'
+texts AS (FROM _texts(runs)),
+drawn AS (SELECT run, doc, pos, turn, byte_start, byte_end FROM _tokens SEMI JOIN texts USING (run) WHERE generated),
+chosen AS NOT MATERIALIZED (FROM sliced('drawn', NULL, "by", tests_model := false, "where" := "where")),
+varied AS (SELECT stratum AS its, diversity.value AS diversity FROM _repetition('chosen', NULL, true, only_generated := true))
+SELECT run, judge, sampler, tokens, judged.value AS judge_loss, judged.se, judged.ci_low, judged.ci_high,
+    spread.value AS sampler_entropy, spread.se AS sampler_entropy_se,
+    spread.ci_low AS sampler_entropy_ci_low, spread.ci_high AS sampler_entropy_ci_high, sampler_loss,
+    extra.value AS excess, extra.se AS excess_se, extra.ci_low AS excess_ci_low, extra.ci_high AS excess_ci_high, diversity,
+    CASE WHEN role = 'real' THEN 'real text' WHEN temperature IS NOT NULL THEN 'temperature'
+        WHEN ends_with(sampler, ')') THEN regexp_replace(sampler, '\([^()]*\)$', '()')
         ELSE regexp_replace(sampler, '=[^,]*$', '') END AS rule,
-    coalesce(printf('%g', temperature), regexp_extract(sampler, '=([^,]*)$', 1)) AS setting,
-    concat(setup, ': ' || e.subset) AS setup, e.judge_run, in_blocks, _warnings(doubt, warning) AS warning, e.subset
-FROM estimates e JOIN _texts(runs) t ON t.run = e.run AND t.judge_run IS NOT DISTINCT FROM e.judge_run
-LEFT JOIN varied v ON v.run = e.run AND v.subset IS NOT DISTINCT FROM e.subset
-ORDER BY t.setup, experiment, e.subset, sampler IS NULL, temperature IS NULL, rule, spread.value, e.run;
+    coalesce(printf('%g', temperature), regexp_extract(sampler, if(ends_with(sampler, ')'), '\(([^()]*)\)$', '=([^,]*)$'), 1)) AS setting,
+    concat(setup, ': ' || stratum.subset) AS setup, judge_run, stratum.in_blocks,
+    _warnings(doubt, stratum.warning) AS warning, stratum.subset, experiment
+FROM estimates JOIN texts ON _is_about(stratum, run, judge_run) LEFT JOIN varied ON _same_subset(its, stratum)
+ORDER BY texts.setup, experiment, stratum.place, role = 'real', temperature IS NULL, rule, spread.value, run;

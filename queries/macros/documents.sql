@@ -1,4 +1,4 @@
--- Lists of documents.
+-- Lists of documents and passages.
 
 -- A number to sort by. `sort` is one of `names`, with a minus before it or desc after it to reverse.
 CREATE MACRO _sort_key(sort, names, figures) AS
@@ -8,6 +8,16 @@ CREATE MACRO _sort_key(sort, names, figures) AS
     )];
 
 CREATE MACRO _within_limit(place, most) AS most IS NULL OR (_require_count(most, 'limit', 1e15::BIGINT) AND place <= most);
+
+-- So that which of several equal cases are listed does not depend on the order of reading.
+CREATE MACRO _tie_broken(size, doc, place) AS size + 1e-11 * _priority(doc, place);
+
+-- Bytes of a text, less any split character at either end. DuckDB 1.5's decode(…, 'ignore') lets
+-- one through at the end, so the whole characters are picked out by their lead bytes, in hex.
+CREATE MACRO _excerpt(text, low, high) AS decode(unhex(regexp_extract(
+    hex(encode(text)[greatest(low, 0) + 1 : high]),
+    '^(?:[89AB].)*((?:[0-7].|[CD]...|E.....|F.......)*)', 1
+)));
 
 -- Each document as the record that it was read from, under the same field names.
 CREATE MACRO records(runs := NULL) AS TABLE

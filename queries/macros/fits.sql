@@ -32,48 +32,44 @@ CASE WHEN least(entropy, varentropy, half, two, three) > 0 THEN list_transform(
 -- -ln g, g or g^2; of the model's entropy, sum of squares or sum of cubes; and of 1/V.
 CREATE MACRO _diversity_bound(k, seen, own, uniform) AS CASE k
     WHEN 1 THEN exp(seen)
-    WHEN 2 THEN 1 / (uniform + (seen - uniform) ^ 2 / (own - uniform))
+    WHEN 2 THEN 1 / (uniform + (seen - uniform) ^ 2 / nullif(own - uniform, 0))
     ELSE own / seen ^ 1.5
 END;
-
--- A mean per token, or with `squared` the kurtosis from second and fourth moments.
-CREATE MACRO _moment(squared, total, fourth, n) AS
-    CASE WHEN squared THEN fourth * n / total ^ 2 ELSE total / n END;
 
 -- The likeliest temperature is that at which tempered tokens lie as far under the top as gold ones.
 -- A grid on a few positions finds it roughly, and the cumulants of all positions there refine it.
 CREATE MACRO _likeliest_temperature(source) AS TABLE
 WITH _deep AS NOT MATERIALIZED (
-    SELECT *, _join_key(run, subset) AS part, logprobs[1] - gold_logprob AS gold_depth,
+    SELECT *, logprobs[1] - gold_logprob AS gold_depth,
         list_transform(logprobs, lambda _l: logprobs[1] - _l) AS depths, counts::DOUBLE[] AS sizes
     FROM query_table(source)
 ),
 _wholes AS (
-    SELECT _join_key(run, subset) AS part, count(*) AS n, min(_priority(doc, pos)) AS first_priority,
+    SELECT stratum, count(*) AS n, min(_priority(doc, pos)) AS first_priority,
         -avg(gold_logprob + entropy) AS excess
     FROM query_table(source) GROUP BY ALL
 ),
 _grid AS (
-    SELECT part, x, any_value(excess) AS excess,
+    SELECT stratum, x, any_value(excess) AS excess,
         avg(list_dot_product(weights, depths) / list_sum(weights) - ln(top1_mass) - entropy) AS rise
     FROM (
         SELECT *, list_transform(depths, lambda _d, _i: sizes[_i] * exp(-beta * _d)) AS weights
         FROM (
             SELECT *, unnest(range(-12, 13)) / 4 AS x, 2 ^ x AS beta
-            FROM _deep JOIN _wholes USING (part) WHERE _priority(doc, pos) * n < 2000 OR _priority(doc, pos) = first_priority
+            FROM _deep JOIN _wholes USING (stratum) WHERE _priority(doc, pos) * n < 2000 OR _priority(doc, pos) = first_priority
         )
     )
-    GROUP BY part, x
+    GROUP BY stratum, x
 ),
 _rough AS (
-    SELECT part, 2 ^ coalesce(
+    SELECT stratum, 2 ^ coalesce(
         max(x + (rise - excess) / (rise - next) / 4) FILTER (rise >= excess AND next < excess),
         if(min(rise) >= any_value(excess), 3, -3)
     ) AS beta
-    FROM (SELECT *, lead(rise) OVER (PARTITION BY part ORDER BY x) AS next FROM _grid) GROUP BY part
+    FROM (SELECT *, lead(rise) OVER (PARTITION BY stratum ORDER BY x) AS next FROM _grid) GROUP BY stratum
 ),
 _clusters AS (
-    SELECT run, any_value(subset) AS subset, any_value(beta) AS beta, sum(m1 - gold_depth) AS k1,
+    SELECT stratum, beta, cluster_id, sum(m1 - gold_depth) AS k1,
         sum(m2 - m1 * m1) AS k2, sum(m3 - 3 * m2 * m1 + 2 * m1 ^ 3) AS k3
     FROM (
         SELECT *, list_sum(weights) AS total, list_dot_product(weights, depths) / total AS m1,
@@ -82,17 +78,13 @@ _clusters AS (
         FROM (
             SELECT *, list_transform(depths, lambda _d, _i: sizes[_i] * exp(-beta * _d)) AS weights,
                 list_transform(depths, lambda _d: _d * _d) AS squares
-            FROM _deep JOIN _rough USING (part)
+            FROM _deep JOIN _rough USING (stratum)
         )
     )
-    GROUP BY run, _cell
+    GROUP BY stratum, beta, cluster_id
 )
-SELECT run, subset, _jackknife(_refined(any_value(beta), sum(k1), sum(k2), sum(k3)), list(rest)) AS fit
-FROM (
-    SELECT *, _refined(beta, sum(k1) OVER w - k1, sum(k2) OVER w - k2, sum(k3) OVER w - k3) AS rest
-    FROM _clusters WINDOW w AS (PARTITION BY run, subset)
-)
-GROUP BY run, subset;
+SELECT stratum, _jackknife(_refined(beta, k1, k2, k3), left_out) AS fit
+FROM _leaving_out('_clusters', 'stratum, beta') GROUP BY stratum;
 
 -- One step of Halley's method from beta, as a temperature.
 CREATE MACRO _refined(beta, k1, k2, k3) AS

@@ -1,51 +1,48 @@
 -- What the analyses of generated text share. docs/generating.md explains the methods.
-
--- As `sliced`, with clusters (unit) that are the same in every run on the same prompts. The samples
--- of one prompt are one cluster, unless there are too few prompts for an interval.
-CREATE MACRO _by_prompt(source, chosen, field, cluster_field, only_generated := false) AS TABLE
-WITH _placed AS NOT MATERIALIZED (SELECT *, run AS _whole, pos AS _place FROM query_table(source)),
-_prompted AS (
-    SELECT run, doc, doc // coalesce(samples, 1) AS _prompt, _field(meta, cluster_field) AS _member,
-        coalesce(samples, 1) > 1 AND _few_documents(count(DISTINCT _prompt) OVER (PARTITION BY run)) AS _few
-    FROM _documents JOIN (SELECT run, samples FROM runs) USING (run)
-    WHERE _selected(run, chosen) AND generated >= only_generated
-)
-SELECT s.* EXCLUDE (in_blocks), s.in_blocks OR (_few AND cluster_field IS NULL) AS in_blocks, CASE
-        WHEN _member IS NOT NULL THEN hash(_member)
-        WHEN cluster_field IS NULL AND (s.in_blocks OR _few) THEN hash(doc, coalesce(pos >> 9, 0))
-        ELSE hash(_prompt, 0)
-    END AS unit
-FROM _split('_placed', chosen, field, cluster_field, false, only_generated := only_generated) s
-JOIN _prompted USING (run, doc);
+-- The judge's run is a stratum's partner.
 
 -- Generated runs and their real continuations, once for each judge, or once if they have none.
--- Runs with the same `experiment` differ only in their sampler and seed.
+-- Here an experiment includes its judge.
 CREATE MACRO _texts(chosen) AS TABLE
-WITH _sampled AS (FROM runs WHERE sampler IS NOT NULL AND _selected(run, chosen)),
-_judges AS (FROM runs WHERE judged_run IS NOT NULL)
-SELECT r.run, r.model, r.sampler, r.model_revision, r.sampler_oracle, r.prompts_id, r.tokens AS size,
-    j.run AS judge_run, j.model AS judge, hash(j.model_id) AS judge_id,
-    hash(r.model_id, r.start_token_id, r.prompts_id, judge_id) AS experiment,
-    concat(parse_filename(r.model), ' on ', parse_filename(r.corpus), ', judged by ' || parse_filename(j.model)) AS setup,
+WITH _sampled AS (FROM runs WHERE role = 'generated' AND _selected(run, chosen)),
+_made AS (
+    FROM _sampled UNION ALL
+    FROM runs WHERE role = 'real' AND (corpus_id, experiment) IN (SELECT (real_id, experiment) FROM _sampled)
+),
+_judges AS (
+    SELECT j.run, j.judged_run, j.model, j.model_id, j.model_revision, j.variations ->> 'edits_id' AS edits, (
+        SELECT count(*) FROM (FROM _documents WHERE generated) theirs JOIN (FROM _documents WHERE generated) ours USING (doc, text_id)
+        WHERE theirs.run = j.run AND ours.run = j.judged_run
+    ) AS judged
+    FROM runs j JOIN _made r ON j.judged_run = r.run AND j.corpus_id = r.corpus_id
+)
+SELECT r.run, r.role, r.model_id, r.sampler, r.sampler_oracle_id, r.prompts_id, r.seed, r.samples,
+    coalesce(judged, r.documents) // coalesce(r.samples, 1) AS prompts,
+    j.run AS judge_run, j.model AS judge, j.model_id AS judge_id, concat(r.experiment[:8], '-' || j.model_id[:8]) AS experiment,
+    concat(
+        parse_filename(r.model), ' on ', parse_filename(r.corpus), ', ' || r.new_tokens || ' tokens',
+        ', judged by ' || parse_filename(j.model)
+    ) AS setup,
     CASE r.sampler WHEN 'pure' THEN 1 WHEN 'greedy' THEN 0
         ELSE TRY_CAST(regexp_extract(r.sampler, '^temperature=([^,]*)$', 1) AS DOUBLE) END AS temperature,
-    CASE
+    _warnings(CASE
         WHEN j.run IS NULL THEN r.run || ' has no judge. Repeat its tailwh generate with --judge MODEL.'
-        WHEN j.model_revision IN (r.model_revision, r.sampler_oracle)
+        WHEN (j.model_revision = r.model_revision AND edits IS NOT DISTINCT FROM (r.variations ->> 'edits_id'))
+            OR j.model_id = r.sampler_oracle_id OR (j.model_revision = r.sampler_oracle AND edits IS NULL)
             THEN format('{} took part in making {}, so as a judge it favours it.', j.model, r.run)
-    END AS doubt
-FROM runs r LEFT JOIN _judges j ON j.judged_run = r.run AND j.corpus_id = r.corpus_id
-WHERE r.run IN (SELECT run FROM _sampled) OR (
-    r.sampler IS NULL AND r.judged_run IS NULL
-    AND (r.corpus_id, r.model_id, r.prompts_id) IN (SELECT (real_id, model_id, prompts_id) FROM _sampled)
-);
+    END, CASE WHEN judged < r.documents THEN format(
+        '{} has scored only {} of the {} samples of {}, and the figures rest on those.', j.model, judged, r.documents, r.run
+    ) END) AS doubt
+FROM _made r LEFT JOIN _judges j ON j.judged_run = r.run;
+
+CREATE MACRO _is_about(its, run, judge_run) AS its.run = run AND its.partner IS NOT DISTINCT FROM judge_run;
 
 -- Their tokens, each with the judge's loss. A judge with another tokenizer has rows for a stretch
 -- of bytes, and each of its tokens counts with the sampled token in which it ends.
 CREATE MACRO _judged_tokens(chosen) AS TABLE
-WITH _links AS (SELECT run, judge_run, sampler IS NULL AS is_real FROM _texts(chosen)),
+WITH _links AS (SELECT run, judge_run, role = 'real' AS is_real FROM _texts(chosen)),
 _drawn AS (
-    SELECT run, doc, pos, byte_start, byte_end, entropy, gold_prob, gold_rank, sample_prob, sample_rank,
+    SELECT run, doc, pos, byte_start, byte_end, entropy, samples, gold_logprob, gold_prob, gold_rank, sample_prob, sample_rank,
         -CASE WHEN is_real THEN gold_logprob ELSE sampler_logprob END AS sampler_loss,
         CASE WHEN is_real THEN entropy ELSE sampler_entropy END AS sampler_entropy
     FROM (FROM _tokens WHERE generated) JOIN (SELECT DISTINCT run, is_real FROM _links) USING (run)
@@ -76,93 +73,119 @@ _shares AS (
         ON r.judge_run = d.judge_run AND r.doc = d.doc AND r.last_byte >= d.byte_start
     UNION ALL SELECT run, NULL, doc, pos, NULL FROM _drawn SEMI JOIN (FROM _links WHERE judge_run IS NULL) USING (run)
 )
-SELECT * EXCLUDE (byte_start, byte_end), judge_loss - sampler_loss AS excess
+SELECT * EXCLUDE (byte_start, byte_end), judge_run AS _partner, judge_loss - sampler_loss AS excess,
+    -gold_logprob - sampler_loss AS null_excess -- with the model as its own judge
 FROM _drawn JOIN (SELECT run, judge_run, doc, pos, sum(loss) AS judge_loss FROM _shares GROUP BY ALL)
     USING (run, doc, pos)
 WHERE sampler_loss IS NOT NULL;
 
--- Their sums for each cluster.
-CREATE MACRO _judged_units(chosen, field, cluster_field) AS TABLE
+-- Their sums for each sample, or for each block of a long one.
+CREATE MACRO _judged_samples(chosen, fields, cluster_field, condition) AS TABLE
 WITH _each_token AS (FROM _judged_tokens(chosen))
-SELECT run, judge_run, subset, in_blocks, warning, unit, count(*) AS n, sum(judge_loss) AS judge_loss,
-    sum(sampler_loss) AS sampler_loss, sum(sampler_entropy) AS entropy, sum(excess) AS excess
-FROM _by_prompt('_each_token', NULL, field, cluster_field, only_generated := true) GROUP BY ALL;
+SELECT stratum, cluster_id, doc // samples AS prompt, doc, min(t.pos) AS pos, count(*) AS n, sum(judge_loss) AS judge_loss,
+    sum(sampler_loss) AS sampler_loss, sum(sampler_entropy) AS entropy, sum(excess) AS excess, sum(null_excess) AS null_excess
+FROM sliced('_each_token', NULL, fields, cluster_field, false, condition) t
+GROUP BY stratum, cluster_id, prompt, doc, _block(doc, t.pos);
 
-CREATE MACRO _in_tail(prob, rank, split) AS prob < split AND rank > 1;
+-- The sums of those for each cluster.
+CREATE MACRO _judged_clusters(source) AS TABLE
+SELECT stratum, cluster_id, sum(COLUMNS(['n', 'judge_loss', 'sampler_loss', 'entropy', 'excess']))
+FROM query_table(source) GROUP BY stratum, cluster_id;
 
--- A window's ratio without this row.
-CREATE MACRO _without(total, own_total, weight, own_weight) AS (total - own_total) / (weight - own_weight);
-
--- For pairs of runs (run, versus) with one judge: the paired difference of their excesses.
-CREATE MACRO _excess_differences(units, comparisons) AS TABLE
-WITH _both AS (
-    SELECT c.run, c.versus, c.judge_run, a.subset, a.in_blocks, a.warning, a.n, a.excess, b.n AS m, b.excess AS other
-    FROM query_table(comparisons) c JOIN query_table(units) a USING (run, judge_run)
-    JOIN query_table(units) b ON b.judge_run = c.versus_judge_run AND b.unit = a.unit
-        AND b.subset IS NOT DISTINCT FROM a.subset
+-- Runs side by side, on the prompts that all of them have. `members` has a row (stratum, versus, member)
+-- for each judge's run in the comparison of a stratum with `versus`. This gives each member's means
+-- without each cluster in turn, as _leaving_out does.
+CREATE MACRO _paired_means(source, members, cluster_field) AS TABLE
+WITH _sized AS (SELECT *, count(*) OVER (PARTITION BY stratum, versus) AS needed FROM query_table(members)),
+_shared AS (
+    SELECT stratum, versus, prompt
+    FROM _sized JOIN (SELECT DISTINCT stratum.partner AS member, prompt FROM query_table(source)) USING (member)
+    GROUP BY stratum, versus, prompt HAVING count(*) = any_value(needed)
 ),
-_left_out AS (
-    SELECT *, _without(sum(excess) OVER w, excess, sum(n) OVER w, n)
-        - _without(sum(other) OVER w, other, sum(m) OVER w, m) AS rest
-    FROM _both WINDOW w AS (PARTITION BY judge_run, versus, subset)
+_rows AS (
+    SELECT m.stratum, m.versus, m.member, s.* EXCLUDE (stratum),
+        count(DISTINCT s.prompt) OVER (PARTITION BY m.stratum, m.versus) AS prompts
+    FROM _sized m JOIN _shared p USING (stratum, versus)
+    JOIN query_table(source) s ON s.stratum.partner = m.member AND s.prompt = p.prompt
+        AND s.stratum.subset IS NOT DISTINCT FROM m.stratum.subset
+),
+_clustered AS (
+    SELECT * REPLACE (if(cluster_field IS NULL, _cluster(prompt, doc, pos, prompts), cluster_id) AS cluster_id),
+        _in_blocks(prompts) AND cluster_field IS NULL AS in_blocks
+    FROM _rows
+),
+-- A member that has no token in some cluster still needs a row for it.
+_sums AS (
+    SELECT stratum, versus, member, c.in_blocks, cluster_id, coalesce(sum(COLUMNS(['n', 'entropy', 'excess', 'null_excess'])), 0)
+    FROM (SELECT DISTINCT stratum, versus, in_blocks, cluster_id FROM _clustered) c JOIN _sized USING (stratum, versus)
+    LEFT JOIN _clustered USING (stratum, versus, member, cluster_id)
+    GROUP BY ALL
 )
-SELECT run, versus, judge_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
-    _jackknife(sum(excess) / sum(n) - sum(other) / sum(m), list(rest)) AS difference
-FROM _left_out GROUP BY ALL;
+SELECT stratum, versus, member, member = stratum.partner AS is_own, in_blocks, left_out, n,
+    entropy / n AS entropy, excess / n AS excess, null_excess / n AS null_excess
+FROM _leaving_out('_sums', 'stratum, versus, member, in_blocks');
+
+-- `comparisons` has (judge_run, versus), two judges' runs. This gives the first's excess less the second's.
+CREATE MACRO _excess_differences(source, comparisons, cluster_field) AS TABLE
+WITH _strata AS (
+    SELECT DISTINCT stratum, versus FROM query_table(source) JOIN query_table(comparisons) ON stratum.partner = judge_run
+),
+_members AS (SELECT stratum, versus, stratum.partner AS member FROM _strata UNION SELECT stratum, versus, versus FROM _strata),
+_changes AS (
+    SELECT stratum, versus, in_blocks, left_out, any_value(n) FILTER (is_own) AS n,
+        any_value(excess) FILTER (is_own) - any_value(excess) FILTER (member = versus) AS change,
+        any_value(null_excess) FILTER (is_own) - any_value(null_excess) FILTER (member = versus) AS null_change
+    FROM _paired_means(source, '_members', cluster_field) GROUP BY ALL
+)
+SELECT stratum, versus, in_blocks, _overall(n, left_out)::BIGINT AS tokens, _unbounded(_jackknife(change, left_out)) AS difference,
+    _jackknife(null_change, left_out) AS null_difference, _jackknife(change - null_change, left_out) AS beyond_null
+FROM _changes GROUP BY stratum, versus, in_blocks;
+
+-- A verdict only where the estimate, and what is left of it beyond a perfect model's, both give it.
+CREATE MACRO _verdict_beyond_null(bounds, beyond_null, if_positive, if_negative) AS if(
+    _clear_verdict(bounds, if_positive, if_negative) = _clear_verdict(beyond_null, if_positive, if_negative),
+    _clear_verdict(bounds, if_positive, if_negative), 'undecided'
+);
 
 -- The polynomial through two or three points (x, y), at `place`.
 CREATE MACRO _through(points, place) AS list_sum(list_transform(points, lambda a: a.y * list_product(
     list_transform(points, lambda b: CASE WHEN b.x = a.x THEN 1 ELSE (place - b.x) / (a.x - b.x) END)
 )));
 
--- Each arm of an intervention beside the pure samples of the same model, prompts and judge.
+-- Of several runs that could be compared with one, the best has most of its prompts, and then its draws.
+CREATE MACRO _fitness(one, other) AS
+    (-least(one.prompts, other.prompts), one.seed <> other.seed, one.samples <> other.samples, other.run);
+
+-- Each arm of an intervention beside the pure samples of the same experiment.
 CREATE MACRO _arms(chosen) AS TABLE
 WITH _all AS (
     SELECT *, regexp_extract(sampler, '^(oracle(?:_mass|_tail|_head)?|epsilon)(?:=[^,]*)?$', 1) AS arm,
         TRY_CAST(split_part(sampler, '=', 2) AS DOUBLE) AS split
-    FROM _texts(chosen) WHERE sampler IS NOT NULL
+    FROM _texts(chosen) WHERE role = 'generated'
 ),
-_bases AS (
-    FROM _all WHERE temperature = 1
-    QUALIFY row_number() OVER (PARTITION BY experiment ORDER BY size DESC, run) = 1
-),
+_pure AS (FROM _all WHERE temperature = 1),
 _changed AS (FROM _all WHERE starts_with(arm, 'oracle')),
+_tried AS (FROM _changed UNION ALL FROM _all SEMI JOIN _changed USING (experiment, split) WHERE arm = 'epsilon'),
+_based AS (
+    SELECT t.*, b.run AS versus, b.judge_run AS versus_judge_run FROM _tried t LEFT JOIN _pure b USING (experiment)
+    QUALIFY row_number() OVER (PARTITION BY t.run, t.judge_run ORDER BY _fitness(t, b)) = 1
+),
+_oracle_itself AS (
+    SELECT o.run, o.judge_run, t.experiment, 'oracle' AS arm, t.setup, versus, versus_judge_run
+    FROM _based t JOIN _pure o ON o.model_id = t.sampler_oracle_id AND o.prompts_id = t.prompts_id
+        AND o.judge_id IS NOT DISTINCT FROM t.judge_id
+    QUALIFY row_number() OVER (PARTITION BY t.run, t.judge_run ORDER BY _fitness(t, o)) = 1
+),
 _members AS (
-    SELECT run, judge_run, experiment, arm FROM _changed
-    UNION SELECT b.run, b.judge_run, experiment, 'pure' FROM _bases b SEMI JOIN _changed USING (experiment)
-    UNION SELECT run, judge_run, experiment, arm FROM _all SEMI JOIN _changed USING (experiment, split)
-        WHERE arm = 'epsilon'
-    UNION SELECT b.run, b.judge_run, c.experiment, 'oracle' FROM _bases b JOIN _changed c
-        ON b.model_revision = c.sampler_oracle AND b.prompts_id = c.prompts_id AND b.judge_id = c.judge_id
-            AND b.experiment <> c.experiment
+    SELECT run, judge_run, experiment, arm, setup, versus, versus_judge_run FROM _based
+    UNION SELECT versus, versus_judge_run, experiment, 'pure', setup, versus, versus_judge_run FROM _based WHERE versus IS NOT NULL
+    UNION FROM _oracle_itself
 )
-SELECT m.*, a.sampler, a.split, a.sampler_oracle, a.judge, coalesce(b.setup, a.setup) AS setup,
-    b.run AS versus, b.judge_run AS versus_judge_run,
-    _warnings(a.doubt, CASE WHEN b.run IS NULL
-        THEN a.run || ' has no pure samples to be compared with. Add --sampler pure.' END) AS doubt
-FROM _members m JOIN _all a ON a.run = m.run AND a.judge_run IS NOT DISTINCT FROM m.judge_run
-LEFT JOIN _bases b ON b.experiment = m.experiment;
+SELECT m.*, a.sampler, a.split, a.sampler_oracle_id, a.judge, a.prompts, a.seed, a.samples, _warnings(a.doubt, CASE WHEN versus IS NULL
+    THEN a.run || ' has no pure samples to be compared with. Add --sampler pure.' END) AS doubt
+FROM _members m JOIN _all a ON a.run = m.run AND a.judge_run IS NOT DISTINCT FROM m.judge_run;
+
+CREATE MACRO _in_tail(prob, rank, split) AS prob < split AND rank > 1;
 
 CREATE MACRO _require_split(split) AS
     _require(split::DOUBLE > 0 AND split::DOUBLE < 1, 'split must be above 0 and under 1.');
-
--- The sums of a list by decade, on each side of a power of ten. Slicing each row's list is far slower.
-CREATE MACRO _decade_if(is_wanted, value) AS if(is_wanted, value::DOUBLE, 0);
-CREATE MACRO _sum_over(decades, split) AS
-    _decade_if(split < 2e-1, decades[1]) + _decade_if(split < 2e-2, decades[2]) + _decade_if(split < 2e-3, decades[3])
-    + _decade_if(split < 2e-4, decades[4]) + _decade_if(split < 2e-5, decades[5]) + _decade_if(split < 2e-6, decades[6])
-    + _decade_if(split < 2e-7, decades[7]) + _decade_if(split < 2e-8, decades[8]) + _decade_if(split < 2e-9, decades[9])
-    + _decade_if(split < 2e-10, decades[10]);
-CREATE MACRO _sum_under(decades, split) AS
-    _decade_if(split > 2e-1, decades[1]) + _decade_if(split > 2e-2, decades[2]) + _decade_if(split > 2e-3, decades[3])
-    + _decade_if(split > 2e-4, decades[4]) + _decade_if(split > 2e-5, decades[5]) + _decade_if(split > 2e-6, decades[6])
-    + _decade_if(split > 2e-7, decades[7]) + _decade_if(split > 2e-8, decades[8]) + _decade_if(split > 2e-9, decades[9])
-    + _decade_if(split > 2e-10, decades[10]);
-
--- p ln(p / q), for the masses on one side of a split.
-CREATE MACRO _kl_term(p, q) AS CASE WHEN p <= 0 THEN 0 WHEN q <= 0 THEN 'inf'::DOUBLE ELSE p * ln(p / q) END;
-
--- Arms that draw the same tokens differ only by float32's rounding, but with a tiny interval.
-CREATE MACRO _clear_verdict(bounds, if_positive, if_negative) AS CASE
-    WHEN bounds.ci_low > 1e-5 THEN if_positive WHEN bounds.ci_high < -1e-5 THEN if_negative ELSE 'undecided'
-END;

@@ -16,12 +16,12 @@ CREATE MACRO _interval(estimate, standard_error, freedom) AS list_transform(
     }
 )[1];
 
--- `left_out` lists the estimate without each cluster in turn.
-CREATE MACRO _jackknife(estimate, left_out) AS list_transform(
-    [{x: estimate, xs: left_out}],
+-- `others` lists the estimate without each cluster in turn.
+CREATE MACRO _from_left_out(estimate, others) AS list_transform(
+    [{x: estimate, xs: others}],
     lambda j: _interval(
         j.x,
-        CASE WHEN len(j.xs) > 1 AND isfinite(j.x + list_sum(j.xs))
+        CASE WHEN len(j.xs) > 1 AND list_count(j.xs) = len(j.xs) AND isfinite(j.x + list_sum(j.xs))
             THEN sqrt((len(j.xs) - 1) * list_var_pop(j.xs)) END,
         len(j.xs) - 1
     )
@@ -36,7 +36,7 @@ CREATE MACRO _ratio(total, weight) AS list_transform(
     }],
     lambda r: list_transform(
         [{a: r.a, b: r.b}],
-        lambda s: _jackknife(s.a / s.b, list_transform(r.parts, lambda p: (s.a - p.a) / (s.b - p.b)))
+        lambda s: _from_left_out(s.a / nullif(s.b, 0), list_transform(r.parts, lambda p: (s.a - p.a) / (s.b - p.b)))
     )[1]
 )[1];
 
@@ -46,57 +46,82 @@ CREATE MACRO clustered_mean(total, weight) AS list_transform(
     lambda m: {mean: m.value, se: m.se, ci_low: m.ci_low, ci_high: m.ci_high}
 )[1];
 
-CREATE MACRO _exp(i) AS
-    {value: exp(i.value), se: exp(i.value) * i.se, ci_low: exp(i.ci_low), ci_high: exp(i.ci_high)};
+-- For any other function of sums. `source` has the columns in `keys`, cluster_id, and sums. This gives
+-- their totals without each cluster in turn, which is in left_out, and with all, where that is NULL.
+CREATE MACRO _leaving_out(source, keys) AS TABLE FROM query(format('
+    SELECT {1}, NULL AS left_out, sum(COLUMNS(* EXCLUDE ({1}, cluster_id))) FROM {0} GROUP BY {1}
+    UNION ALL SELECT {1}, cluster_id,
+        sum(COLUMNS(* EXCLUDE ({1}, cluster_id))) OVER (PARTITION BY {1}) - COLUMNS(* EXCLUDE ({1}, cluster_id))
+    FROM {0}', source, keys));
 
-CREATE MACRO _root(i) AS {
-    value: sqrt(i.value), se: i.se / nullif(2 * sqrt(i.value), 0),
-    ci_low: sqrt((i.ci_low + abs(i.ci_low)) / 2), ci_high: sqrt(i.ci_high)
-};
+-- Aggregates over those rows: a statistic's value, and its interval.
+CREATE MACRO _overall(statistic, left_out) AS any_value(statistic) FILTER (left_out IS NULL);
+CREATE MACRO _jackknife(statistic, left_out) AS
+    _from_left_out(_overall(statistic, left_out), list(statistic) FILTER (left_out IS NOT NULL));
 
--- unnest(_main(i, 'gap')) gives the columns gap, se, ci_low and ci_high, and _further gives gap,
--- gap_se and so on. from_json is here only because it can make a type out of text.
-CREATE MACRO _main(i, name, prefix := '') AS cast_to_type(row(i.value, i.se, i.ci_low, i.ci_high), from_json(
-    '{}', printf('{"%1$s":"DOUBLE","%2$sse":"DOUBLE","%2$sci_low":"DOUBLE","%2$sci_high":"DOUBLE"}', name, prefix)
-));
-CREATE MACRO _further(i, name) AS _main(i, name, prefix := name || '_');
+-- An interval is cut to what its quantity can be. Where all clusters agree, as when nothing rare has
+-- happened yet, they tell nothing of the error. So there is none, except for a difference of 0.
+CREATE MACRO _within(bounds, low, high) AS list_transform([bounds], lambda _b: if(
+    _b.se > 1e-12 * abs(_b.value) OR (_b.se = 0 AND _b.value = 0 AND low < 0),
+    {
+        value: _b.value, se: _b.se, ci_low: least(greatest(_b.ci_low, low), _b.value),
+        ci_high: greatest(least(_b.ci_high, high), _b.value), df: _b.df
+    },
+    {value: _b.value, se: NULL, ci_low: NULL, ci_high: NULL, df: _b.df}
+))[1];
+CREATE MACRO _at_least(bounds, low) AS _within(bounds, low, 'inf'::DOUBLE);
+CREATE MACRO _unbounded(bounds) AS _at_least(bounds, '-inf'::DOUBLE);
 
-CREATE MACRO _if_enough(bounds, events) AS _interval(
-    bounds.value, CASE WHEN events >= 10 THEN bounds.se END, bounds.df
+-- The usual means: of anything, of what is never negative, of shares, and of differences of shares.
+CREATE MACRO _mean(total, weight) AS _unbounded(_ratio(total, weight));
+CREATE MACRO _positive_mean(total, weight) AS _at_least(_ratio(total, weight), 0);
+CREATE MACRO _share(total, weight) AS _within(_ratio(total, weight), 0, 1);
+CREATE MACRO _share_gap(total, weight) AS _within(_ratio(total, weight), -1, 1);
+
+CREATE MACRO _exp(bounds) AS list_transform([bounds], lambda _b: {
+    value: exp(_b.value), se: exp(_b.value) * _b.se, ci_low: exp(_b.ci_low), ci_high: exp(_b.ci_high), df: _b.df
+})[1];
+
+CREATE MACRO _root(bounds) AS list_transform([bounds], lambda _b: {
+    value: sqrt(_b.value), se: _b.se / (2 * sqrt(_b.value)), ci_low: sqrt(_b.ci_low), ci_high: sqrt(_b.ci_high), df: _b.df
+})[1];
+
+-- The difference of two independent estimates, with Welch's degrees of freedom.
+CREATE MACRO _unpaired(a, b) AS _interval(
+    b.value - a.value, sqrt(a.se ^ 2 + b.se ^ 2),
+    floor(1e-9 + coalesce((a.se ^ 2 + b.se ^ 2) ^ 2 / nullif(a.se ^ 4 / a.df + b.se ^ 4 / b.df, 0), 1))
 );
 
--- With an exact share only the gold tokens are random. While few are expected, their spread can be
--- far too small by chance, so the error is at least what the model's share predicts.
-CREATE MACRO _for_exact_share(bounds, n, gold, share) AS _interval(
-    bounds.value,
-    CASE
-        WHEN gold + n * share < 10 OR bounds.se IS NULL THEN NULL
-        WHEN n * share < 100 THEN greatest(bounds.se, sqrt(greatest(share * (1 - share), 0) / n))
-        ELSE bounds.se
-    END,
-    bounds.df
-);
+CREATE MACRO _if(condition, bounds) AS list_transform([bounds], lambda _b:
+    if(condition, _b, {value: _b.value, se: NULL, ci_low: NULL, ci_high: NULL, df: _b.df})
+)[1];
+CREATE MACRO _if_enough(bounds, events) AS _if(events >= 10, bounds);
 
-CREATE MACRO _for_share(bounds, is_exact, n, gold, share) AS if(
-    is_exact, _for_exact_share(bounds, n, gold, share), _if_enough(bounds, round(gold + n * share))
-);
+CREATE MACRO _with_least_error(bounds, least_error) AS list_transform([bounds], lambda _b:
+    _interval(_b.value, CASE WHEN _b.se IS NOT NULL THEN greatest(_b.se, least_error) END, _b.df)
+)[1];
+
+-- For the model's share less the gold tokens'. With an exact share only those are random. While few
+-- are expected, their spread can be far too small by chance, so the error is at least the binomial one.
+-- Here and below, `n` counts one sample's tokens for each prompt, since the others may be copies.
+CREATE MACRO _for_share(bounds, is_exact, n, events, share) AS _within(_if_enough(
+    _with_least_error(bounds, if(is_exact AND n * share < 100, sqrt(greatest(share * (1 - share), 0) / n), 0)), events + 1e-6
+), -1, 1);
 
 -- A confident bin with no miss yet looks far too certain. Until it expects about ten misses,
 -- its error is at least what the model itself predicts from `variance` per token.
-CREATE MACRO _for_bin(bounds, n, confidence, variance) AS _interval(
-    bounds.value,
-    CASE
-        WHEN n < 10 OR bounds.se IS NULL THEN NULL
-        WHEN n < 30 OR n * (1 - confidence) < 20
-            THEN greatest(bounds.se, sqrt(greatest(variance, 1 / (n * 4)) / n))
-        ELSE bounds.se
-    END,
-    bounds.df
+CREATE MACRO _for_bin(bounds, n, confidence, variance) AS _if_enough(
+    _with_least_error(bounds, if(n < 30 OR n * (1 - confidence) < 20, sqrt(greatest(variance, 1 / (n * 4)) / n), 0)), n
 );
 
 CREATE MACRO _verdict(bounds, if_positive, if_negative, otherwise) AS
     CASE WHEN bounds.ci_low > 0 THEN if_positive WHEN bounds.ci_high < 0 THEN if_negative
     ELSE otherwise END;
+
+-- Runs that draw the same tokens differ only by float32's rounding, but with a tiny interval.
+CREATE MACRO _clear_verdict(bounds, if_positive, if_negative) AS CASE
+    WHEN bounds.ci_low > 1e-5 THEN if_positive WHEN bounds.ci_high < -1e-5 THEN if_negative ELSE 'undecided'
+END;
 
 -- Pure mixing can reach its ceiling exactly, so only an interval wholly above it refutes.
 CREATE MACRO _mixing_verdict(low, high, ceiling) AS CASE

@@ -1,36 +1,55 @@
--- A run's main means, for analyses that set runs side by side without pairing them.
+-- A run's main means, for analyses that set runs side by side.
 
 CREATE MACRO _metric_names() AS
     ['bits_per_byte', 'loss', 'entropy', 'accuracy', 'expected_prob', 'gold_prob', 'gap', 'tail_excess'];
 
-CREATE MACRO _run_metrics(chosen, field, cluster_field) AS TABLE
+CREATE MACRO _is_share(name) AS name IN ('accuracy', 'expected_prob', 'gold_prob', 'tv', 'top1_agreement', 'gold_prob_rms');
+CREATE MACRO _is_share_gap(name) AS name IN ('gap', 'tail_excess', 'gold_prob_change');
+
+CREATE MACRO _within_range_of(name, bounds) AS _within(
+    bounds,
+    CASE WHEN _is_share_gap(name) THEN -1 WHEN name = 'perplexity_ratio' THEN '-inf'::DOUBLE ELSE 0 END,
+    if(_is_share(name) OR _is_share_gap(name), 1, 'inf'::DOUBLE)
+);
+
+-- The same for the difference between two runs.
+CREATE MACRO _difference_range(name) AS CASE WHEN _is_share(name) THEN 1 WHEN _is_share_gap(name) THEN 2 ELSE 'inf'::DOUBLE END;
+
+CREATE MACRO _run_metrics(chosen, fields, cluster_field, condition) AS TABLE
 WITH clusters AS (
-    SELECT run, unnest(_about(subset, in_blocks, warning)), count(*) AS n, sum(byte_end - byte_start) AS bytes,
-        unnest(_metric_names()) AS metric,
+    SELECT stratum, count(*) AS n, sum(byte_end - byte_start) AS bytes, unnest(_metric_names()) AS name,
         unnest([
             -sum(gold_logprob) / ln(2), -sum(gold_logprob), sum(entropy), count_if(token_id = top1_id), sum(simpson),
             sum(gold_prob), sum(gold_prob) - sum(simpson),
             count_if(sample_logprob < ln(1e-4)) - count_if(gold_logprob < ln(1e-4))
         ]) AS total
-    FROM sliced('tokens', chosen, field, cluster_field, false) WHERE gold_logprob IS NOT NULL
-    GROUP BY run, _cell
+    FROM sliced('tokens', chosen, fields, cluster_field, false, condition) WHERE gold_logprob IS NOT NULL
+    GROUP BY stratum, cluster_id
 )
-SELECT run, subset, in_blocks, warning, metric, sum(n)::BIGINT AS tokens,
-    _ratio(total, if(metric = 'bits_per_byte', bytes, n)) AS bounds
-FROM clusters GROUP BY ALL;
+SELECT stratum, name, sum(n)::BIGINT AS tokens, _ratio(total, if(name = 'bits_per_byte', bytes, n)) AS bounds
+FROM clusters GROUP BY stratum, name;
 
--- The difference of two independent estimates, with Welch's degrees of freedom.
-CREATE MACRO _unpaired(a, b) AS _interval(
-    b.value - a.value, sqrt(a.se ^ 2 + b.se ^ 2),
-    floor(1e-9 + coalesce((a.se ^ 2 + b.se ^ 2) ^ 2 / nullif(a.se ^ 4 / a.df + b.se ^ 4 / b.df, 0), 1))
-);
+CREATE MACRO _divergence_names() AS
+    ['kl', 'kl_reverse', 'tv', 'max_log_ratio', 'top1_agreement', 'perplexity_ratio', 'gold_prob_change', 'gold_prob_rms'];
 
--- The number in a label such as 1000, step1000, 70m or 1.4B.
-CREATE MACRO _number_in(label) AS coalesce(TRY_CAST(label AS DOUBLE), list_transform(
-    [regexp_extract(lower(label), '^[a-z_ -]*?(\d+(?:\.\d+)?)([kmbt]?)$', ['digits', 'unit'])],
-    lambda _m: TRY_CAST(_m.digits AS DOUBLE) * 1000 ^ if(_m.unit = '', 0, strpos('kmbt', _m.unit))
-)[1]);
+-- `change` is p − q of the gold token.
+CREATE MACRO _divergent_rows(chosen, fields, cluster_field, condition) AS TABLE
+SELECT *, exp(gold_logprob) - exp(oracle_gold_logprob) AS change
+FROM sliced('pairs', chosen, fields, cluster_field, false, condition) WHERE kl IS NOT NULL;
 
--- So that q4 comes before q16.
-CREATE MACRO _natural(label) AS
-    list_transform(regexp_extract_all(lower(label), '\d+|\D+'), lambda _p: if(_p[1] BETWEEN '0' AND '9', lpad(_p, 20, '0'), _p));
+CREATE MACRO _divergence_metrics(source) AS TABLE
+WITH _clusters AS (
+    SELECT stratum, count(*) AS n, any_value(output_rows) AS output_rows, unnest(_divergence_names()) AS name,
+        unnest([sum(kl), sum(kl_reverse), sum(tv), sum(max_log_ratio), count_if(top1_agrees),
+            sum(oracle_gold_logprob - gold_logprob), sum(change), sum(change * change)]) AS total,
+        unnest([min(kl), min(kl_reverse), min(tv), min(max_log_ratio), NULL, NULL, min(change)]) AS lowest,
+        unnest([max(kl), max(kl_reverse), max(tv), max(max_log_ratio), NULL, NULL, max(change)]) AS highest
+    FROM query_table(source) GROUP BY stratum, cluster_id
+),
+_means AS (
+    SELECT stratum, name, output_rows, sum(n)::BIGINT AS tokens, min(lowest) AS lowest, max(highest) AS highest,
+        _within_range_of(name, _ratio(total, n)) AS plain
+    FROM _clusters GROUP BY stratum, name, output_rows
+)
+SELECT * EXCLUDE (plain), CASE name WHEN 'perplexity_ratio' THEN _exp(plain) WHEN 'gold_prob_rms' THEN _root(plain) ELSE plain END AS bounds
+FROM _means;

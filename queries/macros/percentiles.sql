@@ -12,3 +12,9 @@ CREATE MACRO _percentiles(value) AS
 -- An aggregate over rows of tokens or pairs.
 CREATE MACRO _median(value, doc, pos, output_rows) AS
     median(value) FILTER (_in_percentiles(doc, pos, output_rows))::DOUBLE;
+
+-- The most uniform mixing that each stratum of tokens or pairs allows: V · min p.
+CREATE MACRO _ceilings(source) AS TABLE
+SELECT stratum, exp(min(room)) AS ceiling_min, exp(_median(room::FLOAT, doc, pos, output_rows)) AS ceiling_median,
+    _percentile_warning(any_value(output_rows)) AS thinned
+FROM (SELECT *, ln(support_size) + min_logprob AS room FROM query_table(source)) GROUP BY stratum;

@@ -1,42 +1,47 @@
--- How many of a list's n-grams occurred in it before.
-CREATE MACRO _repeats(pieces, n) AS greatest(len(pieces) - n + 1, 0) - list_unique(list_transform(
-    list_zip(pieces, pieces[2:], pieces[least(n, 3):], pieces[n:], true), lambda gram: hash(gram)
-));
+-- A hash for each run of n items in a list.
+CREATE MACRO _grams(items, n) AS list_transform(
+    list_zip(items, items[2:], items[least(n, 3):], items[n:], true), lambda _gram: hash(_gram)
+);
 
 -- As Python's str.split. A match for each word is slower.
 CREATE MACRO _split_at_spaces(text) AS list_filter(
     string_split(regexp_replace(text, '[\t-\r\x1C-\x1F\x85]|[^ \PZ]', ' ', 'g'), ' '), lambda w: w <> ''
 );
 
-CREATE MACRO _repetition(chosen, field, cluster_field, only_generated) AS TABLE
-WITH texts AS (
-    SELECT run, doc, NULL::INTEGER AS pos, tokens AS size,
-        list_transform(_split_at_spaces(text), lambda w: hash(w)) AS pieces
-    FROM _documents WHERE _selected(run, chosen) AND generated >= only_generated AND tokens > 0
+CREATE MACRO _repeated(new, n, left_out) AS
+    _if_enough(_within(_jackknife(1 - new / n, left_out), 0, 1), _overall(n - new, left_out));
+
+-- Only scored text counts, so in a conversation the assistant's turns. `source` has sliced tokens.
+-- No run of words reaches over a gap in them, but it may repeat one from before the gap.
+CREATE MACRO _repetition(source, chosen, may_have_gaps, only_generated := false) AS TABLE
+WITH _by_turn AS NOT MATERIALIZED (SELECT *, turn AS stretch FROM query_table(source)),
+_by_gap AS NOT MATERIALIZED (
+    SELECT *, (turn, pos - row_number() OVER (PARTITION BY stratum, doc ORDER BY pos)) AS stretch FROM query_table(source)
 ),
-counted AS (
-    SELECT run, doc, pos, size, len(pieces) AS length,
-        _repeats(pieces, 2) AS r2, _repeats(pieces, 3) AS r3, _repeats(pieces, 4) AS r4
-    FROM texts
+_stretches AS (
+    SELECT stratum, doc, min(cluster_id) AS cluster_id, count(*) AS size, min(byte_start) AS low, max(byte_end) AS high,
+        count(turn) > 0 AS in_turn
+    FROM query_table(if(may_have_gaps, '_by_gap', '_by_turn')) GROUP BY stratum, doc, stretch
 ),
-clusters AS (
-    SELECT run, subset, in_blocks, warning, unit, count(*) AS n, sum(size) AS size,
-        sum(r2) AS r2, sum(greatest(length - 1, 0)) AS n2, sum(r3) AS r3, sum(greatest(length - 2, 0)) AS n3,
-        sum(r4) AS r4, sum(greatest(length - 3, 0)) AS n4
-    FROM _by_prompt('counted', chosen, field, cluster_field, only_generated := only_generated) GROUP BY ALL
+_words AS (
+    SELECT stratum, s.doc, cluster_id, size, list_transform(
+        _split_at_spaces(if(size = all_rows AND NOT in_turn, text, _excerpt(text, low, high))), lambda _w: hash(_w)
+    ) AS items
+    FROM (FROM _documents WHERE _selected(run, chosen) AND generated >= only_generated) d
+    JOIN _stretches s ON d.run = stratum.run AND d.doc = s.doc
 ),
-left_out AS (
-    SELECT *, (1 - _without(sum(r2) OVER w, r2, sum(n2) OVER w, n2))
-        * (1 - _without(sum(r3) OVER w, r3, sum(n3) OVER w, n3))
-        * (1 - _without(sum(r4) OVER w, r4, sum(n4) OVER w, n4)) AS rest
-    FROM clusters WINDOW w AS (PARTITION BY run, subset)
+_documents_grams AS (
+    SELECT stratum, min(cluster_id) AS cluster_id, sum(size) AS size, flatten(list(_grams(items, 2))) AS twos,
+        flatten(list(_grams(items, 3))) AS threes, flatten(list(_grams(items, 4))) AS fours
+    FROM _words GROUP BY stratum, doc
 ),
-estimates AS (
-    SELECT run, subset, in_blocks, warning, sum(n)::BIGINT AS documents, sum(size)::BIGINT AS tokens,
-        _ratio(r2, n2) AS two, _ratio(r3, n3) AS three, _ratio(r4, n4) AS four,
-        _jackknife((1 - sum(r2) / sum(n2)) * (1 - sum(r3) / sum(n3)) * (1 - sum(r4) / sum(n4)), list(rest)) AS varied
-    FROM left_out GROUP BY run, subset, in_blocks, warning
+_clusters AS (
+    SELECT stratum, cluster_id, count(*) AS documents, sum(size) AS size,
+        sum(len(twos)) AS n2, sum(list_unique(twos)) AS new2, sum(len(threes)) AS n3, sum(list_unique(threes)) AS new3,
+        sum(len(fours)) AS n4, sum(list_unique(fours)) AS new4
+    FROM _documents_grams GROUP BY stratum, cluster_id
 )
-SELECT run, documents, tokens, unnest(_main(varied, 'diversity')), unnest(_further(two, 'rep2')),
-    unnest(_further(three, 'rep3')), unnest(_further(four, 'rep4')), in_blocks, warning, subset
-FROM estimates ORDER BY run, subset;
+SELECT stratum, _overall(documents, left_out)::BIGINT AS documents, _overall(size, left_out)::BIGINT AS tokens,
+    _if_enough(_within(_jackknife(new2 / n2 * new3 / n3 * new4 / n4, left_out), 0, 1), _overall(n2 - new2, left_out)) AS diversity,
+    _repeated(new2, n2, left_out) AS rep2, _repeated(new3, n3, left_out) AS rep3, _repeated(new4, n4, left_out) AS rep4
+FROM _leaving_out('_clusters', 'stratum') GROUP BY stratum;

@@ -1,42 +1,39 @@
 -- How much of the gold tokens and of the model's mass falls in each slice. Every cluster counts in
--- every slice. `counts` names a table of (run, subset, in_blocks, warning, _cell, is_exact,
--- gold_slice, model_slice, n), and `masses` one of (run, _cell, slice, mass) for its exact rows.
--- A run that has exact rows ignores its others.
+-- every slice. `counts` names a table of (stratum, cluster_id, is_exact, gold_slice, model_slice, n),
+-- and `masses` one of (stratum, cluster_id, slice, mass) for its exact rows.
+-- A stratum that has exact rows ignores its others.
 CREATE MACRO _slices(counts, masses) AS TABLE
-WITH numbered AS (
-    SELECT *, _join_key(run, subset) AS part FROM query_table(counts)
-    QUALIFY is_exact = bool_or(is_exact) OVER (PARTITION BY run)
-),
-sizes AS (SELECT part, run, subset, in_blocks, warning, is_exact, _cell, sum(n) AS n FROM numbered GROUP BY ALL),
+WITH counted AS (FROM query_table(counts) QUALIFY is_exact = bool_or(is_exact) OVER (PARTITION BY stratum)),
+sizes AS (SELECT stratum, cluster_id, is_exact, sum(n) AS n FROM counted GROUP BY ALL),
 events AS (
-    SELECT part, _cell, slice, sum(gold) AS gold, sum(sampled) AS sampled, sum(mass) AS mass
+    SELECT stratum, cluster_id, slice, sum(gold) AS gold, sum(sampled) AS sampled, sum(mass) AS mass
     FROM (
-        SELECT part, _cell, unnest([gold_slice, model_slice]) AS slice,
-            unnest([n, 0]) AS gold, unnest([0, n]) AS sampled, unnest([0, if(is_exact, 0, n)])::DOUBLE AS mass
-        FROM numbered
-        UNION ALL SELECT part, _cell, slice, 0, 0, mass
-        FROM query_table(masses) JOIN (FROM sizes WHERE is_exact) USING (run, _cell)
+        SELECT stratum, cluster_id, gold_slice AS slice, n AS gold, 0 AS sampled, 0::DOUBLE AS mass FROM counted
+        UNION ALL SELECT stratum, cluster_id, model_slice, 0, n, if(is_exact, 0, n) FROM counted
+        UNION ALL SELECT stratum, cluster_id, slice, 0, 0, mass FROM query_table(masses)
     )
     WHERE slice IS NOT NULL GROUP BY ALL
 ),
+seen AS (SELECT stratum, slice FROM events GROUP BY ALL HAVING sum(gold + sampled + mass) >= 0.01),
 estimates AS (
-    SELECT run, subset, in_blocks, warning, is_exact, slice, sum(n)::BIGINT AS tokens,
-        sum(gold)::BIGINT AS gold_count, sum(sampled)::BIGINT AS model_count, sum(mass) / sum(n) AS model_share,
+    SELECT stratum, is_exact, slice, sum(n)::BIGINT AS tokens, sum(gold)::BIGINT AS gold_count,
+        sum(sampled)::BIGINT AS model_count, sum(mass) / sum(n) AS model_share,
         _ratio(coalesce(mass - gold, 0), n) AS excess
-    FROM sizes
-    JOIN (SELECT part, slice FROM events GROUP BY ALL HAVING sum(gold + sampled + mass) >= 0.01) USING (part)
-    LEFT JOIN events USING (part, slice, _cell)
+    FROM sizes JOIN seen USING (stratum) LEFT JOIN events USING (stratum, slice, cluster_id)
     GROUP BY ALL
 )
-SELECT run, slice, tokens, gold_count, model_count, gold_count / tokens AS gold_share, model_share,
-    unnest(_main(gap, 'gap')), in_blocks, is_exact AS exact, warning, subset
-FROM (SELECT *, _for_share(excess, is_exact, tokens, gold_count, model_share) AS gap FROM estimates);
+SELECT * EXCLUDE (excess), gold_count / tokens AS gold_share,
+    _for_share(excess, is_exact, tokens / stratum.samples, gold_count + tokens * model_share, model_share) AS gap
+FROM estimates;
 
 -- For `counts`: the rows that are taken exactly, and those of runs that may have to be sampled.
-CREATE MACRO _exact_or_sampled(exact_rows, chosen, exact, positions, field, cluster_field) AS TABLE
+CREATE MACRO _exact_or_sampled(exact_rows, chosen, exact, positions, fields, cluster_field, condition) AS TABLE
 SELECT * EXCLUDE (logprobs, counts, top_ids), true AS is_exact FROM query_table(exact_rows)
-UNION ALL SELECT *, false FROM sliced('tokens', chosen, field, cluster_field)
+UNION ALL SELECT *, false FROM sliced('tokens', chosen, fields, cluster_field, "where" := condition)
 WHERE gold_logprob IS NOT NULL AND sample_logprob IS NOT NULL AND _may_be_sampled(has_spectra, exact, positions);
+
+-- A DOUBLE: casting every row would cost a tenth of the query.
+CREATE MACRO _equal_width_bin(probability, bins) AS least(trunc(probability * bins), bins - 1);
 
 -- Decade d holds probabilities in [10^-(d+1), 10^-d), and decade 0 includes 1.
 CREATE MACRO _decade(logprob, deepest) AS least(greatest(ceil(-logprob / ln(10)) - 1, 0), deepest)::INTEGER;

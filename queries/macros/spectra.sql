@@ -26,10 +26,10 @@ SELECT run, doc, pos, logprobs, counts, top_ids, output_rows AS spectra_rows
 FROM _candidates LEFT JOIN _limits USING (run) WHERE _priority(doc, pos) <= coalesce(last_priority, 1);
 
 -- Those rows beside their sliced tokens. Unasked, a run whose spectra are incomplete is left out.
-CREATE MACRO _spectral(chosen, asked, positions, most, field, cluster_field, tests_model) AS TABLE
+CREATE MACRO _spectral(chosen, asked, positions, most, fields, cluster_field, condition, tests_model) AS TABLE
 SELECT s.logprobs, s.counts, s.top_ids, t.*
 FROM _thinned(chosen, positions, if(asked, 1e18, most)) s JOIN (
-    FROM sliced('tokens', chosen, field, cluster_field, tests_model)
+    FROM sliced('tokens', chosen, fields, cluster_field, tests_model, condition)
     WHERE has_spectra AND (asked OR output_rows <= most) AND gold_logprob IS NOT NULL
         -- Only for speed. Of a run with few spectra so far, it leaves fewer than `positions`.
         AND _may_be_kept(doc, pos, output_rows, positions)
@@ -37,10 +37,10 @@ FROM _thinned(chosen, positions, if(asked, 1e18, most)) s JOIN (
 WHERE asked OR spectra_rows >= output_rows;
 
 -- The rows for an exact share. Unasked, a run is never thinned: sampling all of it says more.
-CREATE MACRO _for_exact(chosen, exact, positions, field, cluster_field) AS TABLE
+CREATE MACRO _for_exact(chosen, exact, positions, fields, cluster_field, condition) AS TABLE
 FROM _spectral(
     chosen, _wants_spectra(exact, positions), if(_wants_spectra(exact, positions), positions, NULL),
-    if(exact IS NULL, 300000, 0), field, cluster_field, true
+    if(exact IS NULL, 300000, 0), fields, cluster_field, condition, true
 );
 
 -- Filters the rows for the sampled alternative. After grouping, an anti join removes the rest.
@@ -132,7 +132,7 @@ CREATE MACRO tokens_over(spectrum, logprob) AS list_transform([logprob::DOUBLE],
 )))[1];
 
 CREATE MACRO spectra_at(temperature := 1, runs := NULL, positions := 100000) AS TABLE
-WITH _rows AS NOT MATERIALIZED (FROM _spectral(runs, true, positions, 0, NULL, NULL, false))
+WITH _rows AS NOT MATERIALIZED (FROM _spectral(runs, true, positions, 0, NULL, NULL, NULL, false))
 SELECT run, doc, pos, {logprobs: list_transform(costs, lambda _c: -_c), counts: counts, bin: bin} AS spectrum,
     -costs[1] AS top_logprob, list_dot_product(_masses(costs, counts), costs) AS entropy,
     -gold_cost AS gold_logprob, gold_rank

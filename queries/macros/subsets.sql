@@ -1,164 +1,94 @@
 -- `by` and `cluster`, written once. docs/own-analyses.md describes `sliced`, which is public.
--- query_table(CASE …) picks a CTE, and the others are never bound, so they cost nothing.
+--
+-- An analysis reads rows from `sliced`, sums them for each stratum and cluster, and estimates for
+-- each stratum. A stratum is the rows of one run that are in one subset. Where a run's rows belong
+-- to a second run too, such as an oracle or a judge, that is the stratum's partner. A stratum also
+-- carries what a reader must know about it, and sorts in the order in which results are shown.
+CREATE MACRO _stratum(its_run, its_partner, its_subset, few, is_testable, its_warning, its_samples) AS {
+    run: its_run, partner: its_partner::VARCHAR, place: _natural(its_subset::VARCHAR), subset: its_subset::VARCHAR,
+    in_blocks: few, testable: is_testable, warning: its_warning::VARCHAR, samples: its_samples
+};
 
--- A field by its exact name, as a dotted path, or as a path that starts at the `meta` column.
-CREATE MACRO _field(meta, path) AS list_transform(
-    ['/' || replace(replace(path::VARCHAR, '~', '~0'), '/', '~1')],
-    lambda pointer: coalesce(
-        json_extract_string(meta, pointer),
-        json_extract_string(meta, replace(pointer, '.', '/')),
-        json_extract_string(meta, replace(regexp_replace(pointer, '^/meta\.', '/'), '.', '/'))
-    )
-)[1];
-
--- The built-in class that `by` names, or NULL.
-CREATE MACRO _class_named(field) AS
-    nullif(regexp_extract(field::VARCHAR, '^(?:tokens\.)?(token_class|predicted_class|turn)$', 1), '');
-
-CREATE MACRO _text_class(piece, after_word) AS CASE
-    WHEN contains(piece, chr(65533)) THEN 'part of a character'
-    WHEN regexp_full_match(piece, '<[^\s<>]*\pL[^\s<>]*>') THEN 'special'
-    WHEN after_word AND regexp_matches(piece, '^[''’]?[\pL\pM]') THEN 'word continuation'
-    WHEN regexp_matches(piece, '\pL') THEN 'word start'
-    WHEN regexp_matches(piece, '\pN') THEN 'number'
-    WHEN regexp_full_match(piece, '[\s\pZ]*') THEN 'whitespace'
-    WHEN piece IS NOT NULL THEN 'punctuation'
-END;
-
-CREATE MACRO _gold_warning() AS
-    'token_class picks positions by the token that came, so even a perfect model differs from the '
-    || 'text within a class. To test a model, use by=predicted_class.';
+-- Whether strata from two calls of `sliced` are about the same run and subset.
+CREATE MACRO _same_subset(one, other) AS one.run = other.run AND one.subset IS NOT DISTINCT FROM other.subset;
 
 -- A subset that was picked by its outcome gets no verdict.
-CREATE MACRO _is_untestable(warning) AS starts_with(warning, _gold_warning());
-CREATE MACRO _if_testable(warning, verdict) AS
-    CASE WHEN _is_untestable(warning) THEN 'not testable' ELSE verdict END;
+CREATE MACRO _if_testable(its, verdict) AS CASE WHEN NOT its.testable THEN 'not testable' ELSE verdict END;
+CREATE MACRO _gold_warning() AS
+    'these positions are picked by the token that came, as with token_class, so even a perfect model '
+    || 'differs from the text there. To test a model, pick by what came before, or use by=predicted_class.';
 
--- Rows with a NULL subset would not meet in a join.
-CREATE MACRO _join_key(run, subset) AS concat(len(run), ':', run, ':' || subset);
-
--- Built-in analyses group by _cell, a number for a subset and cluster together, and take the rest
--- with this. Grouping by the three columns themselves would cost a fifth of a query.
-CREATE MACRO _about(s, b, w) AS {subset: any_value(s), in_blocks: any_value(b), warning: any_value(w)};
-
-CREATE MACRO _warnings(one, other) AS nullif(concat_ws(' ', one, other), '');
-
--- Each document's values of the two fields. A field comes before a built-in class of its name.
-CREATE MACRO _labels(chosen, field, cluster_field, only_generated) AS TABLE
-WITH _read AS (
-    SELECT run, doc, _field(meta, field) AS label, _field(meta, cluster_field) AS member
-    FROM _documents WHERE _selected(run, chosen) AND generated >= only_generated AND tokens > 0
+-- `source` is as for `sliced`, with _partner and _place.
+CREATE MACRO _split(source, chosen, fields, cluster_field, condition, tests_model) AS TABLE
+WITH _classed AS NOT MATERIALIZED (
+    FROM query_table(source) LEFT JOIN _token_classes(chosen, _names_in(fields)) USING (run, doc, pos)
 ),
-_fields AS (
-    SELECT list(DISTINCT replace(fullkey[3:], '"', '')) AS names
-    FROM (
-        SELECT json_group_structure(meta) AS shape
-        FROM _documents
-        WHERE _selected(run, chosen) AND generated >= only_generated AND doc < (SELECT min(doc) + 1000 FROM _read)
-    ), json_tree(shape)
-    WHERE type <> 'OBJECT' AND NOT contains(fullkey, '[') AND fullkey <> '$'
+_units AS (SELECT DISTINCT run, _partner, doc, _classes FROM _classed),
+_labelled AS (
+    SELECT *, _subset_of(_classes, labels, are_fields, whole_label) AS subset,
+        (if(member IS NULL, hash(prompt, 0), hash(member)) >> 1)::BIGINT AS unit
+    FROM _units JOIN _labels('_units', chosen, fields, cluster_field, condition) USING (run, doc)
 ),
-_checked AS (
-    SELECT _require(absent IS NULL, format(
-        'No document has the field {}. Their fields: {}.{}',
-        absent, coalesce(array_to_string(list_sort(names)[:40], ', '), 'none'),
-        CASE WHEN absent = field::VARCHAR THEN ' Built in: token_class, predicted_class, turn.' ELSE '' END
-    )) AS found
-    FROM _fields, (
-        SELECT CASE
-            WHEN count(*) = 0 THEN NULL
-            WHEN count(label) = 0 AND field IS NOT NULL AND _class_named(field) IS NULL THEN field::VARCHAR
-            WHEN count(member) = 0 THEN cluster_field::VARCHAR
-        END AS absent
-        FROM _read
-    )
+_counted AS (
+    SELECT *, count(DISTINCT unit) OVER (PARTITION BY run, _partner, subset) AS units,
+        NOT (tests_model AND by_outcome) AS testable
+    FROM _labelled
+),
+_strata AS (
+    SELECT run, _partner, doc, _classes, prompt, unit, units, _stratum(
+        run, _partner, subset, _in_blocks(units) AND cluster_field IS NULL, testable,
+        _warnings(if(testable, NULL, _gold_warning()), _warnings(lacking, CASE WHEN _in_blocks(units) THEN
+            cluster_field || ' gives few clusters, so intervals are rough, and with one cluster there is none.'
+        END)), samples
+    ) AS stratum
+    FROM _counted
 )
-SELECT run, doc, label, member, count(label) OVER w = 0 AND _class_named(field) IS NOT NULL AS by_class,
-    CASE WHEN cluster_field IS NOT NULL AND count(member) OVER w < count(*) OVER w THEN format(
-        '{} of the {} documents of {} lack {}, and each of those is a cluster of its own.',
-        count(*) OVER w - count(member) OVER w, count(*) OVER w, run, cluster_field
-    ) END AS lacking
-FROM _read, _checked WHERE found WINDOW w AS (PARTITION BY run);
+SELECT r.* EXCLUDE (_partner, _place, _classes), s.stratum, CASE
+        WHEN cluster_field IS NULL THEN _cluster(s.prompt, r.doc, r._place, s.units)
+        WHEN s.units > _folded(s.units) THEN _folded(s.unit)
+        ELSE s.unit
+    END AS cluster_id
+FROM _classed r JOIN _strata s ON r.run = s.run AND r.doc = s.doc
+    AND r._partner IS NOT DISTINCT FROM s._partner AND r._classes IS NOT DISTINCT FROM s._classes;
 
--- `source` names a table with run, doc and pos, and two more: clusters are counted within each
--- value of _whole, and blocks are cut by _place. A comparison has its pair as the whole.
-CREATE MACRO _split(source, chosen, field, cluster_field, tests_model, only_generated := false) AS TABLE
-WITH _turn AS (SELECT run, doc, pos, turn::VARCHAR AS _class FROM _tokens WHERE _selected(run, chosen)),
-_text AS (
-    SELECT run, doc, pos, _text_class(
-        CASE _class_named(field) WHEN 'token_class' THEN token ELSE top1_token END, after_word
-    ) AS _class
-    FROM (
-        SELECT *, lag(regexp_matches(token, '[\pL\pM\pN\x{FFFD}]$'))
-            OVER (PARTITION BY run, doc ORDER BY pos) AS after_word
-        FROM _tokens WHERE _selected(run, chosen)
-    )
-),
-_classes AS (FROM query_table(CASE _class_named(field) WHEN 'turn' THEN '_turn' ELSE '_text' END)),
-_classed AS NOT MATERIALIZED (FROM query_table(source) LEFT JOIN _classes USING (run, doc, pos)),
-_unclassed AS NOT MATERIALIZED (SELECT *, NULL::VARCHAR AS _class FROM query_table(source)),
-_rows AS NOT MATERIALIZED (
-    FROM query_table(CASE WHEN _class_named(field) IS NULL THEN '_unclassed' ELSE '_classed' END)
-),
-_units AS (
-    SELECT *, CASE WHEN by_class THEN _class ELSE label END AS subset,
-        dense_rank() OVER (PARTITION BY _whole ORDER BY member, CASE WHEN member IS NULL THEN doc END)
-            AS number
-    FROM (SELECT _whole, run, doc, _class, bool_and(pos IS NOT NULL) AS placed FROM _rows GROUP BY ALL)
-    JOIN _labels(chosen, field, cluster_field, only_generated) USING (run, doc)
-    WHERE _require(
-        placed OR NOT by_class,
-        'Runs with different tokens cannot be compared by ' || field || '. Choose runs with equal ones.'
-    )
-),
-_sized AS (
-    SELECT _whole, doc, _class, subset,
-        _document_cluster(CASE WHEN cluster_field IS NULL THEN doc ELSE number END) AS _cluster,
-        _few_documents(count(DISTINCT number) OVER (PARTITION BY _whole, subset)) AS few,
-        few AND cluster_field IS NULL AS in_blocks,
-        _warnings(
-            CASE WHEN tests_model AND by_class AND _class_named(field) = 'token_class'
-                THEN _gold_warning() END,
-            _warnings(lacking, CASE WHEN few THEN cluster_field
-                || ' gives few clusters, so intervals are rough, and with one cluster there is none.' END)
-        ) AS warning
-    FROM _units
-),
-_numbered AS (
-    SELECT *, dense_rank() OVER (ORDER BY subset, CASE WHEN in_blocks THEN doc ELSE _cluster END, in_blocks)
-        AS _unit
-    FROM _sized
+-- The same with nothing to split or pick by, which takes half as long to plan.
+CREATE MACRO _clustered(source) AS TABLE
+WITH _runs AS (
+    SELECT run, _partner, coalesce(samples, 1) AS _samples, count(DISTINCT doc // _samples) AS _prompts
+    FROM (SELECT DISTINCT run, _partner, doc FROM query_table(source)) JOIN main.runs USING (run) GROUP BY ALL
 )
-SELECT r.* EXCLUDE (_whole, _place, _class), s.subset,
-    CASE WHEN s.in_blocks THEN _block_cluster(r.doc, r._place) ELSE s._cluster END AS cluster_id,
-    s.in_blocks, s.warning, _block_cluster(s._unit, r._place * s.in_blocks::INTEGER) AS _cell
-FROM _rows r JOIN _numbered s
-    ON r._whole = s._whole AND r.doc = s.doc AND r._class IS NOT DISTINCT FROM s._class;
+SELECT r.* EXCLUDE (_partner, _place), _cluster(r.doc // _samples, r.doc, r._place, _prompts) AS cluster_id,
+    _stratum(r.run, r._partner, NULL, _in_blocks(_prompts), true, NULL, _samples) AS stratum
+FROM query_table(source) r JOIN _runs s ON r.run = s.run AND r._partner IS NOT DISTINCT FROM s._partner;
 
-CREATE MACRO sliced(source, runs := NULL, "by" := NULL, cluster := NULL, tests_model := true) AS TABLE
-WITH _stored AS NOT MATERIALIZED (
-    SELECT t.* EXCLUDE (cluster, in_blocks), NULL::VARCHAR AS subset, t.cluster AS cluster_id,
-        t.in_blocks, NULL::VARCHAR AS warning, t.cluster AS _cell
-    FROM query_table('_' || source) t WHERE _selected(run, runs)
+-- `source` names a view or a table with run, doc and pos. A table may also have _partner, and _place
+-- if blocks are not to be cut by pos. Of these tables, only the ones that the last line needs are bound.
+CREATE MACRO sliced(source, runs := NULL, "by" := NULL, cluster := NULL, tests_model := true, "where" := NULL) AS TABLE
+WITH _of_tokens AS NOT MATERIALIZED (SELECT *, NULL AS _partner, pos AS _place FROM _picked_tokens(runs, "where")),
+_of_pairs AS NOT MATERIALIZED (SELECT *, oracle_run AS _partner, pos AS _place FROM _picked('_pairs', runs, "where")),
+-- With nothing to split or pick by, the views have each row's cluster already.
+_whole_view AS NOT MATERIALIZED (
+    SELECT t.* EXCLUDE (cluster, in_blocks, _partner, _place), t.cluster AS cluster_id,
+        _stratum(run, _partner, NULL, t.in_blocks, true, NULL, samples) AS stratum
+    FROM query_table('_of_' || source) t
 ),
-_given AS NOT MATERIALIZED (
-    SELECT COLUMNS(lambda c: c NOT IN ('subset', 'cluster_id', 'in_blocks', 'warning', '_cell')),
-        run AS _whole, pos AS _place
-    FROM query_table(CASE WHEN source IN ('tokens', 'pairs') THEN '_stored' ELSE source END)
-    WHERE _selected(run, runs)
+_of_a_view AS NOT MATERIALIZED (SELECT t.* EXCLUDE (cluster, in_blocks) FROM query_table('_of_' || source) t),
+_of_a_table AS NOT MATERIALIZED (
+    SELECT COLUMNS(lambda _c: _c NOT IN ('stratum', 'subset', 'cluster_id', 'in_blocks', 'warning', '_place')),
+        coalesce(_place, pos) AS _place
+    FROM (FROM _picked(source, runs, "where") UNION ALL BY NAME SELECT NULL::VARCHAR AS _partner, NULL::BIGINT AS _place WHERE false)
 ),
-_divided AS NOT MATERIALIZED (FROM _split('_given', runs, "by", cluster, tests_model))
-FROM query_table(CASE
-    WHEN source IN ('tokens', 'pairs') AND "by" IS NULL AND cluster IS NULL THEN '_stored' ELSE '_divided'
+_divided AS NOT MATERIALIZED (
+    FROM _split(if(source IN ('tokens', 'pairs'), '_of_a_view', '_of_a_table'), runs, "by", cluster, "where", tests_model)
+),
+_whole_table AS NOT MATERIALIZED (FROM _clustered('_of_a_table'))
+SELECT *, stratum.subset, stratum.in_blocks, stratum.warning FROM query_table(CASE
+    WHEN "by" IS NOT NULL OR cluster IS NOT NULL OR "where" IS NOT NULL THEN '_divided'
+    WHEN source IN ('tokens', 'pairs') THEN '_whole_view' ELSE '_whole_table'
 END);
 
--- The same for the rows of two runs side by side. `source` is as for _split, and also has `few`.
-CREATE MACRO _sliced_comparison(source, chosen, field, cluster_field) AS TABLE
-WITH _together AS NOT MATERIALIZED (
-    SELECT *, NULL::VARCHAR AS subset, few AS in_blocks, NULL::VARCHAR AS warning,
-        CASE WHEN few THEN _block_cluster(doc, _place) ELSE _document_cluster(doc) END AS _cell,
-        _cell AS cluster_id
-    FROM query_table(source)
-),
-_apart AS NOT MATERIALIZED (FROM _split(source, chosen, field, cluster_field, false))
-FROM query_table(CASE WHEN field IS NULL AND cluster_field IS NULL THEN '_together' ELSE '_apart' END);
+-- Rows may be summed before they are sliced, as long as no subset, condition or cluster cuts a sum.
+CREATE MACRO _picks_tokens(fields, condition, of_words) AS
+    _mentions(condition, _token_columns()) OR _names_a_class(_names_in(fields))
+    OR (of_words AND (fields IS NOT NULL OR condition IS NOT NULL));
+CREATE MACRO _piece(place, by_token) AS if(by_token, place, place >> 9);

@@ -161,7 +161,7 @@ _kept AS NOT MATERIALIZED (
         _between(entropy_to, low, high) AS kept_entropy
     FROM _bounded
 )
-SELECT run, subset, in_blocks, warning, _cell, doc, pos, output_rows, rule, threshold,
+SELECT stratum, cluster_id, doc, pos, output_rows, rule, threshold,
     _clamped(1 - kept_mass) AS cut_mass, round(kept_tokens)::INTEGER AS kept_size,
     greatest(kept_entropy / kept_mass + ln(greatest(kept_mass, 1e-300)), 0) AS entropy_after,
     NOT _survives(rule, threshold, gold) AS gold_cut,
@@ -172,30 +172,30 @@ CREATE MACRO _between(running, low, high) AS _total_at(running, high) - if(low >
 
 -- The rows of _truncated, summed up for each setting.
 CREATE MACRO _truncation_estimates(source, temperature) AS TABLE
-WITH _rows AS MATERIALIZED (
-    SELECT _join_key(run, subset) AS part, _cell, rule, threshold, cut_mass, kept_size, entropy_after,
+WITH _numbers AS (SELECT stratum, row_number() OVER () AS number FROM (SELECT DISTINCT stratum FROM query_table(source))),
+_rows AS MATERIALIZED (
+    SELECT number, cluster_id, rule, threshold, cut_mass, kept_size, entropy_after,
         gold_cut, sample_cut, _in_percentiles(doc, pos, output_rows) AS ranked
-    FROM _truncated(source, temperature)
+    FROM _truncated(source, temperature) JOIN _numbers USING (stratum)
 ),
 _clusters AS (
-    SELECT part, rule, threshold, count(*) AS n, sum(cut_mass) AS mass, count_if(gold_cut) AS gold,
+    SELECT number, rule, threshold, count(*) AS n, sum(cut_mass) AS mass, count_if(gold_cut) AS gold,
         sum(sample_cut::INTEGER) AS sampled, sum(entropy_after) AS entropy
-    FROM _rows GROUP BY part, _cell, rule, threshold
+    FROM _rows GROUP BY number, cluster_id, rule, threshold
 ),
 _sizes AS (
-    SELECT part, rule, threshold AS its_threshold, median(kept_size) AS kept_size FROM _rows
+    SELECT number, rule, threshold AS its_threshold, median(kept_size) AS kept_size FROM _rows
     WHERE ranked GROUP BY ALL
 ),
 _estimates AS (
-    SELECT part, rule, threshold, sum(n)::BIGINT AS tokens, sum(gold)::BIGINT AS gold_count,
+    SELECT number, rule, threshold, sum(n)::BIGINT AS tokens, sum(gold)::BIGINT AS gold_count,
         sum(sampled)::BIGINT AS model_count, sum(mass) / sum(n) AS model_cut, sum(entropy) / sum(n) AS entropy_after,
-        _ratio(gold, n) AS lost, _ratio(mass - gold, n) AS excess
-    FROM _clusters GROUP BY part, rule, threshold
+        _share(gold, n) AS gold_cut, _ratio(mass - gold, n) AS excess
+    FROM _clusters GROUP BY number, rule, threshold
 )
-SELECT * EXCLUDE (part, its_threshold) REPLACE (_for_exact_share(excess, tokens, gold_count, model_cut) AS excess)
-FROM _estimates JOIN _sizes USING (part, rule) JOIN (
-    SELECT DISTINCT _join_key(run, subset) AS part, run, subset, in_blocks, warning FROM query_table(source)
-) USING (part)
+SELECT * EXCLUDE (number, its_threshold, excess),
+    _for_share(excess, true, tokens / stratum.samples, gold_count + tokens * model_cut, model_cut) AS gap
+FROM _estimates JOIN _sizes USING (number, rule) JOIN _numbers USING (number)
 WHERE threshold IS NOT DISTINCT FROM its_threshold;
 
 -- Each rule's thresholds, from those that cut nothing at 0 to the strictest at 1.
@@ -208,13 +208,13 @@ END;
 
 -- For each rule, the mean cut at each threshold in `settings`, on a scale that makes it nearly linear.
 CREATE MACRO _cut_curves(source, temperature) AS TABLE
-SELECT part, rule, list({cut: cut, x: if(rule IN ('top_k', 'top_n_sigma'), ln(threshold), ln(threshold / (1 - threshold)))}
+SELECT stratum, rule, list({cut: cut, x: if(rule IN ('top_k', 'top_n_sigma'), ln(threshold), ln(threshold / (1 - threshold)))}
     ORDER BY _limit(rule, threshold) DESC) AS curve
 FROM (
-    SELECT _join_key(run, subset) AS part, rule, threshold, avg(cut_mass) AS cut
+    SELECT stratum, rule, threshold, avg(cut_mass) AS cut
     FROM _truncated(source, temperature) GROUP BY ALL
 )
-GROUP BY part, rule;
+GROUP BY stratum, rule;
 
 -- The threshold at which such a curve reaches a cut, or its nearer end.
 CREATE MACRO _threshold_for(rule_name, curve, wanted) AS list_transform(

@@ -4,27 +4,32 @@
 --   1 for a true crossover. Noise raises it too, but raises crossover_reverse as much, so the
 --   evidence is in diff, the first less the second. order_kept is the share of pairs among the
 --   oracle's top ten tokens that the model orders alike.
+-- Formula: crossover is the largest Σ (q − p) over the tokens with q above some threshold, over the
+--   total variation. Both are summed over positions first.
 -- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, subset, crossover, crossover_reverse, diff, ci_low, ci_high, order_kept
 -- Chart: y=crossover control=crossover_reverse control_label="roles swapped" null=1
 -- Chart: y=order_kept y_label="order kept in the top ten" null=1
 -- Section: 11 Crossover
-CREATE MACRO crossover(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
+CREATE MACRO crossover(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
 WITH clusters AS (
-    SELECT run, oracle_run, unnest(_about(subset, in_blocks, warning)), count(*) AS n, sum(tv) AS tv,
-        sum(order_kept) AS kept, count(order_kept) AS orders,
+    SELECT stratum, count(*) AS n, sum(tv) AS tv, sum(order_kept) AS kept, count(order_kept) AS orders,
         sum(crossover_mass) AS forward, sum(crossover_mass_reverse) AS backward
-    FROM sliced('pairs', runs, "by", cluster, false) WHERE tv IS NOT NULL
-    GROUP BY run, oracle_run, _cell
+    FROM sliced('pairs', runs, "by", cluster, tests_model := false, "where" := "where") WHERE tv IS NOT NULL
+    GROUP BY stratum, cluster_id
 ),
 estimates AS (
-    SELECT run, oracle_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
-        _ratio(forward, tv) AS down, _ratio(backward, tv) AS up,
-        _ratio(forward - backward, tv) AS paired, _ratio(kept, orders) AS ordered
-    FROM clusters GROUP BY ALL
+    SELECT stratum, sum(n)::BIGINT AS tokens, _share(forward, tv) AS down, _share(backward, tv) AS up,
+        _share_gap(forward - backward, tv) AS paired, _share(kept, orders) AS ordered
+    FROM clusters GROUP BY stratum
 )
-SELECT run, oracle_run, tokens, unnest(_further(down, 'crossover')),
-    unnest(_further(up, 'crossover_reverse')), unnest(_main(paired, 'diff')),
-    unnest(_further(ordered, 'order_kept')), in_blocks,
-    _warnings(doubt, warning) AS warning, subset
-FROM estimates JOIN _oracles(runs) USING (run, oracle_run) ORDER BY run, oracle_run, subset;
+SELECT stratum.run, stratum.partner AS oracle_run, tokens,
+    down.value AS crossover, down.se AS crossover_se,
+    down.ci_low AS crossover_ci_low, down.ci_high AS crossover_ci_high,
+    up.value AS crossover_reverse, up.se AS crossover_reverse_se,
+    up.ci_low AS crossover_reverse_ci_low, up.ci_high AS crossover_reverse_ci_high,
+    paired.value AS diff, paired.se, paired.ci_low, paired.ci_high,
+    ordered.value AS order_kept, ordered.se AS order_kept_se,
+    ordered.ci_low AS order_kept_ci_low, ordered.ci_high AS order_kept_ci_high,
+    stratum.in_blocks, warning, stratum.subset
+FROM _with_doubts('estimates', runs) ORDER BY stratum;

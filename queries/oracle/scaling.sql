@@ -1,9 +1,10 @@
 -- Question: How does an estimate change with the models' size, or along a label such as a step?
 -- Grain: metric and run, in the order of x
 -- Reading: label is the run's number of parameters, or its value of the label named in against.
---   x is the number in it, so step1000 and 1.4b have one. Runs without that label are left out.
---   The metrics are those of compare_runs, and kl from an oracle. Only bits_per_byte compares
---   across tokenizers.
+--   x is the number in it, so step1000 and 1.4b have one. Runs without that label are left out,
+--   and so are samples and their judges unless they are named. The metrics are those of summary,
+--   compare_runs and divergence. Only bits_per_byte compares across tokenizers.
+-- Formula: Each estimate is that of summary, compare_runs or divergence.
 -- Needs: runs with a known size, or with that label
 -- Parameter against: parameters, or a key that --label gave.
 -- Parameter metric: One metric, such as loss; by default the main ones.
@@ -11,35 +12,34 @@
 -- Chart: y=estimate x=x x_names=label x_label={against} y_label={metric} x_scale=auto facet=metric share=none
 --   series="concat_ws(' against ', corpus, oracle_run)"
 -- Section: 10.0 Better models
-CREATE MACRO scaling(runs := NULL, against := 'parameters', metric := NULL, "by" := NULL, cluster := NULL) AS TABLE
+CREATE MACRO scaling(
+    runs := NULL, against := 'parameters', metric := NULL, "by" := NULL, cluster := NULL, "where" := NULL
+) AS TABLE
 WITH placed AS MATERIALIZED (
-    SELECT run, parse_filename(corpus) AS corpus, tokenizer_id,
+    SELECT run, parse_filename(corpus) AS corpus, corpus_id, tokenizer_id,
         coalesce(_field(labels, against), CASE WHEN against = 'parameters' THEN parameters::VARCHAR END) AS label,
         list_distinct(flatten(list(json_keys(labels)) OVER ())) AS known
-    FROM main.runs WHERE _selected(run, runs)
+    FROM main.runs, _one_of(metric, 'metric', _metric_names() || ['perplexity'] || _divergence_names())
+    WHERE _wanted(run, role = 'scored', runs)
     QUALIFY _require(count(label) OVER () > 0 OR against = 'parameters', format(
         'No run has the label {}. Their labels: {}.', against, coalesce(nullif(array_to_string(list_sort(known), ', '), ''), 'none')
     ))
 ),
-distances AS (
-    SELECT run, oracle_run, subset, in_blocks, warning, 'kl' AS name, sum(n)::BIGINT AS tokens, _ratio(total, n) AS bounds
-    FROM (
-        SELECT run, oracle_run, unnest(_about(subset, in_blocks, warning)), count(kl) AS n, sum(kl) AS total
-        FROM sliced('pairs', runs, "by", cluster, false) GROUP BY run, oracle_run, _cell
-    )
-    GROUP BY ALL
+alone AS (SELECT * REPLACE (_within_range_of(name, bounds) AS bounds) FROM _run_metrics(runs, "by", cluster, "where")),
+paired AS NOT MATERIALIZED (FROM _divergent_rows(runs, "by", cluster, "where")),
+estimates AS (
+    FROM alone
+    UNION ALL SELECT stratum, 'perplexity', tokens, _exp(bounds) FROM alone WHERE name = 'loss'
+    UNION ALL SELECT stratum, name, tokens, bounds FROM _divergence_metrics('paired')
 ),
-estimates AS (FROM _run_metrics(runs, "by", cluster) m(run, subset, in_blocks, warning, name) UNION ALL BY NAME FROM distances),
 chosen AS (
-    SELECT *, _number_in(label) AS x, count(DISTINCT tokenizer_id) OVER (PARTITION BY name) > 1 AS mixed
-    FROM estimates JOIN placed USING (run)
-    WHERE label IS NOT NULL AND coalesce(name = metric, name NOT IN ('expected_prob', 'gold_prob')) AND _require(
-        metric IS NULL OR list_contains(_metric_names() || ['kl'], metric::VARCHAR),
-        'metric must be one of ' || array_to_string(_metric_names(), ', ') || ' or kl.'
-    )
+    SELECT *, _number_in(label) AS x, count(DISTINCT tokenizer_id) OVER (PARTITION BY name, corpus_id) > 1 AS mixed
+    FROM estimates JOIN placed ON run = stratum.run
+    WHERE label IS NOT NULL AND coalesce(name = metric, name IN ('bits_per_byte', 'loss', 'entropy', 'accuracy', 'gap', 'tail_excess', 'kl'))
 )
-SELECT name AS "metric", run, oracle_run, corpus, against AS "against", label, x, tokens,
-    unnest(_main(bounds, 'estimate')), in_blocks, _warnings(warning, CASE WHEN mixed AND name <> 'bits_per_byte'
+SELECT name AS "metric", run, stratum.partner AS oracle_run, corpus, against AS "against", label, x, tokens,
+    bounds.value AS estimate, bounds.se, bounds.ci_low, bounds.ci_high, stratum.in_blocks,
+    _warnings(stratum.warning, CASE WHEN mixed AND name <> 'bits_per_byte'
         THEN 'these runs have different tokenizers, so only bits_per_byte compares across all of them.'
-    END) AS warning, subset
-FROM chosen ORDER BY list_position(_metric_names(), name), subset, corpus, oracle_run, x, _natural(label), run;
+    END) AS warning, stratum.subset
+FROM chosen ORDER BY list_position(_metric_names(), name), stratum.place, corpus, oracle_run, x, _natural(label), run;

@@ -3,41 +3,33 @@
 -- Reading: Seen from the uniform distribution, scale is the model's length over the oracle's and
 --   cosine is the angle between them. Pure mixing has cosine 1 and mixing 1 − scale. Disorder
 --   lowers the cosine and inflates mixing, which real mixing keeps under its ceiling, V · min p.
+-- Formula: With a = p − u and b = q − u for the uniform u: scale is |a| / |b|, cosine is a·b / (|a|
+--   |b|), and mixing is 1 − a·b / |b|².
 -- Needs: an oracle (rows in pairs)
 -- Table: run, oracle_run, subset, scale, cosine, mixing, ci_low, ci_high, ceiling_median
 -- Chart: y=scale null=1
 -- Chart: y=cosine null=1
 -- Chart: y=mixing y_label="mixing, λ" control=ceiling_median control_label="median ceiling" null=0
 -- Section: 12 Smoothing or disorder
-CREATE MACRO smoothing(runs := NULL, "by" := NULL, cluster := NULL) AS TABLE
-WITH clusters AS (
-    SELECT run, oracle_run, unnest(_about(subset, in_blocks, warning)), count(*) AS n,
-        sum(simpson - 1 / support_size) AS pp,
+CREATE MACRO smoothing(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
+WITH known AS NOT MATERIALIZED (
+    FROM sliced('pairs', runs, "by", cluster, tests_model := false, "where" := "where") WHERE dot IS NOT NULL
+),
+clusters AS (
+    SELECT stratum, cluster_id, count(*) AS n, sum(simpson - 1 / support_size) AS pp,
         sum(oracle_simpson - 1 / support_size) AS qq, sum(dot - 1 / support_size) AS pq
-    FROM sliced('pairs', runs, "by", cluster, false) WHERE dot IS NOT NULL
-    GROUP BY run, oracle_run, _cell
+    FROM known GROUP BY stratum, cluster_id
 ),
-left_out AS (
-    SELECT *, sum(pp) OVER w - pp AS pp_rest, sum(qq) OVER w - qq AS qq_rest,
-        sum(pq) OVER w - pq AS pq_rest
-    FROM clusters WINDOW w AS (PARTITION BY run, oracle_run, subset)
+fits AS (
+    SELECT stratum, _overall(n, left_out)::BIGINT AS tokens, _unbounded(_jackknife(1 - pq / nullif(qq, 0), left_out)) AS fit,
+        _at_least(_jackknife(sqrt(abs(pp / nullif(qq, 0))), left_out), 0) AS size,
+        _within(_jackknife(pq / nullif(sqrt(abs(pp * qq)), 0), left_out), -1, 1) AS angle
+    FROM _leaving_out('clusters', 'stratum') GROUP BY stratum
 ),
-estimates AS (
-    SELECT run, oracle_run, subset, in_blocks, warning, sum(n)::BIGINT AS tokens,
-        _ratio(qq - pq, qq) AS fit,
-        _jackknife(sqrt(abs(sum(pp) / sum(qq))), list(sqrt(abs(pp_rest / qq_rest)))) AS size,
-        _jackknife(sum(pq) / sqrt(abs(sum(pp) * sum(qq))), list(pq_rest / sqrt(abs(pp_rest * qq_rest))))
-            AS angle
-    FROM left_out GROUP BY ALL
-),
-ceilings AS (
-    SELECT run, oracle_run, subset AS its_subset, exp(min(room)) AS ceiling_min,
-        exp(_median(room::FLOAT, doc, pos, output_rows)) AS ceiling_median, _percentile_warning(any_value(output_rows)) AS thinned
-    FROM (SELECT *, ln(support_size) + min_logprob AS room FROM sliced('pairs', runs, "by", cluster, false))
-    GROUP BY ALL
-)
-SELECT run, oracle_run, tokens, unnest(_further(size, 'scale')), unnest(_further(angle, 'cosine')),
-    unnest(_main(fit, 'mixing')), ceiling_min, ceiling_median, in_blocks,
-    _warnings(_warnings(doubt, warning), thinned) AS warning, subset
-FROM estimates JOIN ceilings USING (run, oracle_run) JOIN _oracles(runs) USING (run, oracle_run)
-WHERE subset IS NOT DISTINCT FROM its_subset ORDER BY run, oracle_run, subset;
+estimates AS (FROM fits JOIN _ceilings('known') USING (stratum))
+SELECT stratum.run, stratum.partner AS oracle_run, tokens,
+    size.value AS scale, size.se AS scale_se, size.ci_low AS scale_ci_low, size.ci_high AS scale_ci_high,
+    angle.value AS cosine, angle.se AS cosine_se, angle.ci_low AS cosine_ci_low, angle.ci_high AS cosine_ci_high,
+    fit.value AS mixing, fit.se, fit.ci_low, fit.ci_high, ceiling_min, ceiling_median,
+    stratum.in_blocks, _warnings(warning, thinned) AS warning, stratum.subset
+FROM _with_doubts('estimates', runs) ORDER BY stratum;

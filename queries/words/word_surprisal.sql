@@ -3,9 +3,12 @@
 -- Reading: corrected_surprisal charges a word for the boundary that ends it, and not for the one
 --   before it. entropy is that of the next token just before the word. A word that was not wholly
 --   scored has NULL in all three. meta has the other fields of its row, or else of its document.
+--   where keeps a word if any of its tokens meets it.
+-- Formula: surprisal is Σ −ln g over the word's tokens. corrected_surprisal adds ln B(before) − ln
+--   B(after), where B is the mass on tokens that begin a word.
 -- Parameter unit: nats or bits.
 -- Table: run, doc, word_pos, word, surprisal, corrected_surprisal, entropy
-CREATE MACRO word_surprisal(runs := NULL, unit := 'nats') AS TABLE
+CREATE MACRO word_surprisal(runs := NULL, unit := 'nats', "where" := NULL) AS TABLE
 WITH texts AS (
     SELECT run, doc, meta, tokens < all_rows AS is_cut FROM _documents WHERE _selected(run, runs)
 ),
@@ -27,5 +30,5 @@ joined AS (
 )
 SELECT run, doc, word_pos, word, surprisal / size AS surprisal,
     corrected_surprisal / size AS corrected_surprisal, entropy / size AS entropy, meta
-FROM joined WHERE _require(unit IN ('nats', 'bits'), 'unit must be nats or bits.')
+FROM _picked('joined', runs, "where", keys := 'run, doc, word_pos') WHERE _require(unit IN ('nats', 'bits'), 'unit must be nats or bits.')
 ORDER BY run, doc, word_pos;

@@ -58,7 +58,7 @@ _BY_TASK: dict[str, list[Any]] = {
         asking.mauve,
     ],
     "Share": [sharing.report, sharing.export],
-    "Keep in order": [upkeep.rm, upkeep.verify, upkeep.compact, doctor],
+    "Keep in order": [upkeep.label, upkeep.rm, upkeep.verify, upkeep.compact, doctor],
 }
 _OPEN_ENDED = {"allow_extra_args": True, "ignore_unknown_options": True}
 for task, commands in _BY_TASK.items():

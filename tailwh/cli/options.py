@@ -34,5 +34,6 @@ Exact = Annotated[
     bool, Option("--exact", help="In CSV, leave cells that spreadsheets would run as formulas.")
 ]
 Runs = Annotated[
-    list[str] | None, Option("--run", metavar="RUN", help="Only this run. Repeatable.")
+    list[str] | None,
+    Option("--run", metavar="RUN", help="A run, or a pattern: 'gpt2-*'. Repeatable."),
 ]

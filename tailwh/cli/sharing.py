@@ -14,7 +14,8 @@ def report(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("report.html"),
     run: Runs = None,
     analysis: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Add this .sql file's result. Repeatable.")
+        list[str] | None,
+        Option(metavar="FILE", help="Add this .sql file or stored analysis, SQL too. Repeatable."),
     ] = None,
     warehouse: WarehousePath = None,
 ) -> None:
@@ -29,9 +30,13 @@ def report(
 def export(
     file: Annotated[Path, Argument(help="The file to write, such as study.duckdb.")],
     run: Runs = None,
+    analysis: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="With --run, also this analysis of your own. Repeatable."),
+    ] = None,
     warehouse: WarehousePath = None,
 ) -> None:
     """Write data, views and analyses as one DuckDB file, which needs no tailwh."""
     from tailwh import exporting
 
-    exporting.export(Service(warehouse, notice), run or None, file)
+    exporting.export(Service(warehouse, notice), run or None, file, analysis or ())

@@ -1,4 +1,4 @@
-"""`tailwh rm`, `verify` and `compact`."""
+"""`tailwh label`, `rm`, `verify` and `compact`."""
 
 from typing import Annotated
 
@@ -9,14 +9,36 @@ from tailwh.cli.options import WarehousePath
 from tailwh.output.terminal import inert, notice
 from tailwh.service import Service
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.storage.outputs import Inventory
+
+
+def label(
+    words: Annotated[
+        list[str], Argument(metavar="RUN… KEY=VALUE", help="Runs or patterns, then labels.")
+    ],
+    warehouse: WarehousePath = None,
+) -> None:
+    """Set labels on runs, without loading a model."""
+    service = Service(warehouse, notice)
+    names = Inventory(service.store).runs
+
+    def is_label(word: str) -> bool:
+        """A run's name may hold = too, as a sampler's does."""
+        key, equals, _ = word.partition("=")
+        is_run = {*key} & {*"*?"} or any(name.startswith(f"{key}=") for name in names)
+        return bool(equals) and not is_run
+
+    labels = list(filter(is_label, words))
+    labelled = upkeep.label(service, [word for word in words if word not in labels], labels)
+    print(inert(f"Labelled {', '.join(labelled)}."))
 
 
 def rm(
-    run: Annotated[list[str], Argument(help="One or more runs.")], warehouse: WarehousePath = None
+    run: Annotated[list[str], Argument(help="One or more runs, or patterns.")],
+    warehouse: WarehousePath = None,
 ) -> None:
-    """Remove runs, with all that they keep and the pairs that they are in."""
-    upkeep.remove(Service(warehouse, notice), run)
-    print(inert(f"Removed {', '.join(run)}."))
+    """Remove runs, with all that they keep, their pairs, and their judges' runs."""
+    print(inert(f"Removed {', '.join(upkeep.remove(Service(warehouse, notice), run))}."))
 
 
 def verify(warehouse: WarehousePath = None) -> None:

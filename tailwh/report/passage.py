@@ -57,7 +57,8 @@ def _cut_rows(run: str, doc: int, cut: Cut | None) -> str:
     if cut and cut.needs_spectra:
         return f"""
             WITH here AS (
-                FROM _spectral([{literal(run)}], true, NULL, 0, NULL, NULL, false) WHERE doc = {doc}
+                FROM _spectral([{literal(run)}], true, NULL, 0, NULL, NULL, NULL, false)
+                WHERE doc = {doc}
             )
             {select} FROM _for_rules('here', {literal(cut.temperature)})"""
     return f"""{select} FROM (

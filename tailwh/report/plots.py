@@ -21,6 +21,7 @@ from tailwh.report.charts import Panel
 from tailwh.report.panels import BOUNDS_COLOUR, GREY, draw_curves, draw_dots, label
 from tailwh.report.series import Runs, Series, assign_facets, group, plain
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.relations import role
 from tailwh.warehouse.sql.analyses import Analysis, built_in
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
@@ -126,8 +127,7 @@ def _add_heading(figure: Figure, title: str | None, table: Table) -> float:
 
 def _seniority(run: Output) -> tuple[bool, str, str]:
     """Judges' and oracles' runs on samples are seldom drawn, so they take no colour from others."""
-    serving = {"judge_of", "oracle_of"} & set(run.manifest.get("variations") or ())
-    return bool(serving), run.manifest.get("created", ""), run.run
+    return role(run.manifest) == "judge", run.manifest.get("created", ""), run.run
 
 
 def figure(

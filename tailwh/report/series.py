@@ -69,6 +69,9 @@ def assign_facets(panel: Panel, points: list[Row], runs: Runs) -> None:
     for point in points:
         facet = point.get("facet", "")
         point["title"] = runs.name(facet) if facet in runs.order else str(facet).replace("_", " ")
+    experiments = {(point["title"], point["row"].get("experiment")) for point in points}
+    if len(experiments) > len(dict(experiments)):
+        _add_facet(points, [str(point["row"].get("experiment")) for point in points])
     owners = set(map(_owner, points))
     if panel.series:
         owned = {(_owner(point), point["title"], point["series"]) for point in points}

@@ -13,6 +13,8 @@ from tailwh.report.answer import plain_answer, verdict_table
 from tailwh.report.pages import Page, render_page
 from tailwh.service import Service, remarks
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.relations import role
+from tailwh.warehouse.sql import sharing
 from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
 from tailwh.warehouse.sql.session import Session
 from tailwh.warehouse.version import VERSION
@@ -46,8 +48,8 @@ def _sections(analyses: Iterable[Analysis]) -> dict[str, list[Analysis]]:
 def _featured(session: Session) -> dict[str, list[str]]:
     """The runs that the sections show: scored text and samples. Of many, some evenly by age."""
     by_age = sorted(session.runs, key=lambda run: (run.manifest.get("created", ""), run.run))
-    samples = [run.run for run in by_age if run.manifest.get("sampler")]
-    scored = [run.run for run in by_age if "prompts_id" not in run.manifest]
+    samples = [run.run for run in by_age if role(run.manifest) == "generated"]
+    scored = [run.run for run in by_age if role(run.manifest) == "scored"]
     if session.selected:
         scored = session.selected
     return {"scored": scored or samples or [run.run for run in by_age], "samples": samples}
@@ -63,7 +65,9 @@ class _Report:
     """Runs the analyses that the report has a section for."""
 
     def __init__(self, service: Service, runs: list[str] | None) -> None:
-        self._service, self.session = service, service.session(runs)
+        whole = service.session(runs)
+        service.say(whole, sharing.left_behind(whole))
+        self._service, self.session = service, sharing.for_sharing(whole)
         self._runs = _featured(self.session)
         self.warnings = dict.fromkeys(self.session.warnings())
         self.results: dict[str, Table] = {}
@@ -86,8 +90,8 @@ class _Report:
             return _spread([run for run in scored if run in paired])
         return _spread(scored)
 
-    def part(self, analysis: Analysis) -> dict[str, Any]:
-        shown: dict[str, Any] = {"analysis": analysis}
+    def part(self, analysis: Analysis, *, with_sql: bool) -> dict[str, Any]:
+        shown: dict[str, Any] = {"analysis": analysis, "with_sql": with_sql}
         if (runs := self._chosen(analysis)) == []:
             return shown | {"table": _grid(Table([], []))}
         # Views of only these runs are quicker to make.
@@ -105,7 +109,7 @@ class _Report:
         except TailwhError as error:
             if analysis.group != OWN_GROUP:
                 raise
-            shown["error"] = str(error)
+            shown["error"] = str(error) if with_sql else "This analysis failed."
             notice(f"Warning: {analysis.name} is incomplete in the report. {error}")
         return shown
 
@@ -132,13 +136,20 @@ def _setting(value: Any) -> str | None:
 def make_report(service: Service, runs: list[str] | None, files: Sequence[str] = ()) -> Page:
     """Every stored analysis that has a Section line, a user's own, and those in `files`."""
     report = _Report(service, runs)
-    analyses = [*report.session.library.analyses.values(), *map(service.analysis, files)]
-    for analysis in analyses:
+    asked = {name: service.analysis(name) for name in files}
+    analyses = report.session.library.analyses | asked
+    for analysis in analyses.values():
         if analysis.group == OWN_GROUP and None not in analysis.options.values():
             analysis.header.setdefault("Section", "Your own analyses")
+
+    def part(analysis: Analysis) -> dict[str, Any]:
+        """A user's SQL may tell of other runs, so a report on some has it only if asked."""
+        is_private = runs and analysis.group == OWN_GROUP and analysis not in asked.values()
+        return report.part(analysis, with_sql=not is_private)
+
     sections = [
-        {"title": title, "parts": list(map(report.part, members))}
-        for title, members in _sections(analyses).items()
+        {"title": title, "parts": list(map(part, members))}
+        for title, members in _sections(analyses.values()).items()
     ]
     return render_page(
         "report.html",
@@ -148,5 +159,6 @@ def make_report(service: Service, runs: list[str] | None, files: Sequence[str] =
         warnings=list(report.warnings),
         sections=sections,
         runs=_grid(report.settings()),
+        holds=sharing.holdings(report.session),
         version=VERSION,
     )

@@ -90,7 +90,6 @@ ONE_MODEL = [
         mean(c("power3") ** -0.5),
     ),
     ("kurtosis", {"moment": "variance"}, "gap", "", True, mean(c("varentropy") - SURPRISE**2)),
-    ("kurtosis", {"moment": "kurtosis"}, "gap", "", True, pooled_kurtosis),
     (
         "true_diversity",
         {"hill_order": "2"},

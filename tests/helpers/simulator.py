@@ -11,10 +11,11 @@ from scipy.special import log_softmax
 from tailwh.ingest.kernels.cpu.reducer import CPU
 from tailwh.ingest.kernels.layout import PAIR_LAYOUT, SPECTRUM_LAYOUT, TOKEN_LAYOUT
 from tailwh.ingest.score.batches import uniforms
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.storage.outputs import Output, initialise
 from tailwh.warehouse.storage.parts import SCHEMAS, commit_part
-from tailwh.warehouse.storage.store import LocalStore, digest
+from tailwh.warehouse.storage.store import LocalStore
 
 
 def _table(kind, columns, rows):
@@ -23,8 +24,13 @@ def _table(kind, columns, rows):
     return pa.table(arrays, schema=pa.schema(SCHEMAS[kind].field(name) for name in arrays))
 
 
-def write_run(path, run, lengths, columns, *, meta=None, texts=None, logits=None, **manifest):
-    """One complete run, or with `oracle_run` its pairs. With `logits`, it has spectra."""
+def write_run(
+    path, run, lengths, columns, *, meta=None, texts=None, logits=None, whole=None, **manifest
+):
+    """One complete run, or with `oracle_run` its pairs. With `logits`, it has spectra.
+
+    `whole` has the documents' lengths without a limit.
+    """
     store, lengths = LocalStore(str(Path(path))), np.asarray(lengths)
     initialise(store)
     defaults = {"format": 1, "run": run, "id": digest(run)[:16], "model": run, "corpus": "given"}
@@ -33,11 +39,14 @@ def write_run(path, run, lengths, columns, *, meta=None, texts=None, logits=None
     rows, first_rows = int(lengths.sum()), np.cumsum(lengths) - lengths
     doc = np.repeat(np.arange(len(lengths)), lengths)
     keys = {"doc": doc, "pos": np.arange(rows) - first_rows[doc]}
+    keys["pos"] = columns.get("pos", keys["pos"])
     if "oracle_run" in manifest:
         tables = {"pairs": _table("pairs", keys | columns, rows)}
     else:
         spans = {"byte_start": keys["pos"], "byte_end": keys["pos"] + 1, "context": keys["pos"] + 1}
         documents = {"doc": np.arange(len(lengths)), "first_row": first_rows, "all_rows": lengths}
+        if whole is not None:  # only the last can be cut, since rows are numbered without holes
+            documents["all_rows"] = np.r_[lengths[:-1], whole[-1]]
         documents |= {"text": texts or "", "text_id": texts or "same"}
         documents["meta"] = list(map(json.dumps, meta)) if meta else "{}"
         tables = {

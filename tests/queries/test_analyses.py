@@ -6,7 +6,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from estimates import GAP, ONE_MODEL, PAIRED, commonest, interval, jackknife, mean
+from estimates import GAP, ONE_MODEL, PAIRED, commonest, interval, jackknife, mean, pooled_kurtosis
 from polars.testing import assert_frame_equal
 from scipy import stats
 from simulator import World, reduce_tokens, write_run
@@ -36,6 +36,12 @@ def test_estimates_and_intervals_match_a_plain_jackknife(case, given):
     (row,) = given.query(name, runs="a").filter(run="a", **which).rows(named=True)
     assert row["tokens"] == len(frame)
     assert interval(row, estimate, prefix) == jackknife(frame, statistic)
+
+
+def test_the_kurtosis_has_no_interval(given):
+    row = given.query("kurtosis", runs="a").filter(moment="kurtosis").row(0, named=True)
+    expected = pooled_kurtosis(contents(given, "tokens", "run = 'a'"))
+    assert interval(row, "gap") == [approx(expected), None, None, None]
 
 
 def test_differences_between_runs_are_paired(given):

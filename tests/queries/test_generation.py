@@ -122,7 +122,7 @@ def test_interventions_give_the_two_faults_opposite_verdicts(faults):
 
 @pytest.mark.slow
 def test_the_hypotheses_follow(faults):
-    found = by(faults[0].sql("FROM _generation_hypotheses(NULL, NULL, NULL)"), "run", "k")
+    found = by(faults[0].sql("FROM _generation_hypotheses(NULL, NULL, NULL, NULL)"), "run", "k")
     assert [found[f"heavy {ARMS[1]}", 5]["verdict"], found[f"wrong {ARMS[1]}", 5]["verdict"]] == [
         "refuted",
         "supported",

@@ -45,7 +45,8 @@ class Analysis:
         for name in values:
             if name in SLICING and name not in self.options and self.group == OWN_GROUP:
                 raise TailwhError(
-                    f"To take {name}, {self.name} must read sliced(…): see docs/own-analyses.md."
+                    f"To take {name}, {self.name} must hand it on to sliced(…): "
+                    "see docs/own-analyses.md."
                 )
             if name not in self.options:
                 raise unknown(f"parameter of {self.name}", name, self.options)
@@ -94,19 +95,16 @@ def parse_user_file(stem: str, data: bytes, *, rename: bool = False) -> Analysis
     # In a macro of its own, the query's names are not shadowed by the parameter `runs`.
     body = identifier(f"_{stem}_body")
     views = ", ".join(
-        f"{view} AS NOT MATERIALIZED (FROM main.{view} WHERE _selected(run, runs))"
+        f"""{view} AS NOT MATERIALIZED (FROM _picked_view('{view}', runs, "where"))"""
         for view in VIEWS
     )
-    query, calls = parsing.with_arguments(source, "sliced", ["_runs", "_by", "_cluster"])
-    parameters: dict[str, str | None] = dict.fromkeys(
-        ["runs", *SLICING] if calls else ["runs"], "NULL"
-    )
-    signature = ", ".join(f"{identifier(name)} := NULL" for name in parameters)
-    private, given = (
-        ("_runs := NULL, _by := NULL, _cluster := NULL", 'runs, "by", cluster')
-        if calls
-        else ("", "")
-    )
+    handed_on = ["_runs", "_by", "_cluster", '"where" := _where']
+    query, calls = parsing.with_arguments(source, "sliced", handed_on)
+    names = ["runs", *SLICING] if calls else ["runs", "where"]
+    parameters: dict[str, str | None] = dict.fromkeys(names, "NULL")
+    signature = ", ".join(f"{identifier(name)} := NULL" for name in names)
+    private = ", ".join(f"_{name} := NULL" for name in names)
+    given = ", ".join(map(identifier, names))
     definitions = [
         f"MACRO {body}({private}) AS TABLE {query}",
         f"MACRO {identifier(stem)}({signature}) AS TABLE WITH {views} FROM {body}({given})",

@@ -8,11 +8,12 @@ from typing import Any
 import duckdb
 
 from tailwh.warehouse.errors import Notify, TailwhError, first_line
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.sql import database, objects, views
 from tailwh.warehouse.sql.library import Library, create
 from tailwh.warehouse.sql.objects import Object
 from tailwh.warehouse.storage.outputs import Inventory
-from tailwh.warehouse.storage.store import Store, digest, encode_json
+from tailwh.warehouse.storage.store import Store, encode_json
 from tailwh.warehouse.version import VERSION
 
 CATALOG = "tailwh.duckdb"

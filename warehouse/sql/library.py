@@ -44,6 +44,12 @@ class Library:
             self.own.add(analysis.name)
             self._taken.add(analysis.name.lower())
 
+    def forget(self, name: str) -> None:
+        """One of the user's own. A built-in analysis that it displaced comes back."""
+        self.own.remove(name)
+        del self.analyses[name]
+        self.analyses = analyses.built_in() | self.analyses
+
     @cached_property
     def _taken(self) -> set[str]:
         functions = duckdb.connect().sql("SELECT function_name FROM duckdb_functions()").fetchall()

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from tailwh.warehouse.commands import refill_command, stale_warning
-from tailwh.warehouse.sql.views import FEWEST_DOCUMENTS
+from tailwh.warehouse.sql.clusters import FEWEST_PROMPTS
+from tailwh.warehouse.storage.coverage import lags_behind
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
 _IN_FULL = 4
@@ -20,7 +21,7 @@ def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[
     return [*(notice for _, notice in notices[:_IN_FULL]), f"{likewise}: {rest}."]
 
 
-def shortfall(output: Output) -> str | None:
+def shortfall(output: Output, inventory: Inventory) -> str | None:
     ledger = output.ledger
     maker = {"derived": "wh.derive", "pairs": "ingest or pair command"}.get(output.kind, "ingest")
     if output.kind == "steps" or "prompts_id" in output.manifest:
@@ -30,6 +31,8 @@ def shortfall(output: Output) -> str | None:
             f"{output.label} is partial: damaged parts are left out ({ledger.losses[0].damage}). "
             f"Run its {maker} again to repair it."
         )
+    if ledger.complete and (source := lags_behind(output, inventory.runs)):
+        return f"{output.label} is partial, since {source.run} has grown. Its {maker} extends it."
     if ledger.complete:
         return None
     return f"{output.label} is partial, with {ledger.rows:,} tokens so far. Its {maker} resumes it."
@@ -43,7 +46,7 @@ def about(inventory: Inventory, outputs: list[Output]) -> list[str]:
     return [
         *(f"{url} is unreadable, so its run is left out." for url in unreadable),
         *_briefly(((run, stale_warning(run)) for run in runs), "Also to be scored again"),
-        *_briefly(((output, shortfall(output)) for output in outputs), "Also partial"),
+        *_briefly(((output, shortfall(output, inventory)) for output in outputs), "Also partial"),
     ]
 
 
@@ -84,7 +87,7 @@ def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
             said[f"Warning: {record['warning']}"] = None
     if in_blocks:
         said[
-            f"Where there are under {FEWEST_DOCUMENTS} documents (column in_blocks), intervals "
-            "rest on blocks of tokens and describe those documents only."
+            f"Where there are under {FEWEST_PROMPTS} documents or prompts (column in_blocks), "
+            "intervals rest on blocks of tokens and describe those documents only."
         ] = None
     return list(said)

@@ -6,8 +6,9 @@ from typing import Any
 from tailwh.warehouse.errors import TailwhError
 
 SLICING = {
-    "by": "Split by a metadata field, or by token_class, predicted_class or turn.",
+    "by": "Split by metadata fields, or by token_class, predicted_class, turn or context.",
     "cluster": "A metadata field, such as an author, whose values are the clusters.",
+    "where": "Only the rows that meet a SQL condition on the columns of tokens and on meta.",
 }
 SPECTRAL = {
     "exact": "Take the model's side from spectra. By default, wherever that takes only seconds.",
@@ -44,7 +45,7 @@ def typed(name: str, value: Any, default: str | None) -> Any:
         return None
     if value.lower() in ("true", "false") and default in ("true", "false", "null"):
         return value.lower() == "true"
-    if default in ("true", "false"):
+    if default in ("true", "false") or (name == "exact" and default == "null"):
         raise TailwhError(f"{name} must be true or false, not {value!r}.")
     if default.startswith("["):
         return _list(value)

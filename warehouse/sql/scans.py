@@ -1,14 +1,16 @@
 """The SQL that reads parts. It lists committed files, so a reader never sees half a part."""
 
 import glob
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tailwh.warehouse.columns import Column
+from tailwh.warehouse.relations import Manifest, has_words
+from tailwh.warehouse.sql.clusters import FEWEST_PROMPTS
 from tailwh.warehouse.sql.quoting import identifier, literal
 from tailwh.warehouse.storage.outputs import Output
 
-FEWEST_DOCUMENTS = 20
 # A scan of its own runs a little faster, but takes milliseconds to plan. Smaller outputs share one.
 _OWN_SCANS = 6
 _FROM_MANIFEST = ("run", "oracle_run", "model", "corpus", "support_floor")
@@ -21,6 +23,7 @@ class StoredTable(NamedTuple):
     stored: list[Column]  # as declared, so with the columns that are derived from those
     schema: list[Column]  # the view's: also what is the same for a whole output
     outputs: list[Output]
+    runs: Mapping[str, Manifest]
     with_spectra: frozenset[str] = frozenset()  # runs
 
 
@@ -34,24 +37,35 @@ def _files(output: Output, table: str) -> list[str]:
     return [glob.escape(output.store.url(commit.key(table))) for commit in live]
 
 
-def _in_blocks(output: Output) -> bool:
-    summaries = (commit.summary for commit in output.ledger.live)
-    return sum(summary.get("scored_documents", 0) for summary in summaries) < FEWEST_DOCUMENTS
+def _samples(source: StoredTable, output: Output) -> int:
+    return int(source.runs[output.run].get("samples") or 1)
+
+
+def _prompts(source: StoredTable, output: Output) -> int:
+    """Counted only as far as it matters for the clusters: one, a few, or enough."""
+    documents = sum(commit.summary.get("scored_documents", 0) for commit in output.ledger.live)
+    prompts = math.ceil(documents / _samples(source, output))
+    return FEWEST_PROMPTS if prompts >= FEWEST_PROMPTS else min(prompts, 2)
 
 
 def _scan(source: StoredTable, outputs: list[Output]) -> str:
-    """The outputs are all in blocks, or none is."""
-    shared, in_blocks = len(outputs) > 1, _in_blocks(outputs[0])
+    """The outputs have the same `_prompts`."""
+    shared, prompts = len(outputs) > 1, _prompts(source, outputs[0])
+    runs = [source.runs[output.run] for output in outputs]
 
     def of_output(values: list[Any]) -> str:
-        return f"{literal(values)}[_output]" if shared else literal(values[0])
+        is_constant = all(value == values[0] for value in values)
+        return literal(values[0]) if is_constant else f"{literal(values)}[_output]"
 
     given = {name: of_output([o.manifest.get(name) for o in outputs]) for name in _FROM_MANIFEST}
-    given["cluster"] = "_block_cluster(doc, pos)" if in_blocks else "_document_cluster(doc)"
-    given["in_blocks"] = literal(in_blocks)
+    given["samples"] = of_output([_samples(source, output) for output in outputs])
+    prompt = "doc" if given["samples"] == "1" else f"doc // {given['samples']}"
+    given["cluster"] = f"_cluster({prompt}, doc, pos, {prompts})"
+    given["in_blocks"] = f"_in_blocks({prompts})"
     given["output_rows"] = of_output([output.ledger.rows for output in outputs])
     given["has_spectra"] = of_output([output.run in source.with_spectra for output in outputs])
-    given["generated"] = of_output(["prompts_id" in output.manifest for output in outputs])
+    given["generated"] = of_output(["prompts_id" in run for run in runs])
+    given["has_words"] = of_output(list(map(has_words, runs)))
     given |= {column.name: column.derived or identifier(column.name) for column in source.stored}
     selected = ", ".join(given.get(column.name) or str(column.derived) for column in source.schema)
 
@@ -78,9 +92,10 @@ def _scans(source: StoredTable) -> Iterator[str]:
     filled = [output for output in source.outputs if _files(output, source.table)]
     own = {o.key for o in sorted(filled, key=lambda output: -output.ledger.rows)[:_OWN_SCANS]}
     yield from (_scan(source, [output]) for output in filled if output.key in own)
-    for in_blocks in (False, True):
-        if rest := [o for o in filled if o.key not in own and _in_blocks(o) == in_blocks]:
-            yield _scan(source, rest)
+    alike: dict[int, list[Output]] = {}
+    for output in (output for output in filled if output.key not in own):
+        alike.setdefault(_prompts(source, output), []).append(output)
+    yield from (_scan(source, outputs) for outputs in alike.values())
 
 
 def select(source: StoredTable, *, empty: bool = False) -> str:

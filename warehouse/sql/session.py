@@ -7,6 +7,7 @@ from functools import cached_property
 
 import duckdb
 
+from tailwh.warehouse import relations
 from tailwh.warehouse.errors import Notices, Notify, ignore
 from tailwh.warehouse.sql import notices, views
 from tailwh.warehouse.sql.library import Library, create
@@ -41,7 +42,7 @@ def _with_judges(inventory: Inventory, runs: list[Output]) -> set[str]:
     names, real = {run.run for run in runs}, {run.manifest.get("real_id") for run in runs} - {None}
     manifests = {name: run.manifest for name, run in inventory.runs.items()}
     names |= {name for name, manifest in manifests.items() if manifest.get("corpus_id") in real}
-    return names | {name for name in manifests if manifests[name].get("judged_run") in names}
+    return names | {name for name in manifests if relations.serves(manifests[name]) in names}
 
 
 class Session:

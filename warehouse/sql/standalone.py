@@ -5,7 +5,7 @@ from pathlib import Path
 import duckdb
 
 from tailwh.warehouse.declaring import Column
-from tailwh.warehouse.sql import database, objects, views
+from tailwh.warehouse.sql import database, objects, sharing, views
 from tailwh.warehouse.sql.library import create
 from tailwh.warehouse.sql.quoting import identifier, literal
 from tailwh.warehouse.sql.scans import view_type
@@ -40,6 +40,7 @@ def write(connection: duckdb.DuckDBPyConnection, session: Session, path: Path) -
     connection.execute(f"ATTACH {literal(path)} AS export ({database.STORAGE})")
     connection.execute("CREATE SCHEMA export.stored")
     about = f"SELECT {FORMAT} AS format, {literal(VERSION)} AS tailwh"
+    about += f", {literal(sharing.holdings(session))} AS holds"
     connection.execute(f"CREATE TABLE export.stored.about AS {about}")
     selects = {"runs": _copy(connection, "runs", None)}
     for view, sources in views.sources(session.inventory.outputs).items():

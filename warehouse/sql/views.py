@@ -3,39 +3,42 @@
 from collections.abc import Collection
 from typing import Any
 
-from tailwh.warehouse import columns
+from tailwh.warehouse import columns, relations
 from tailwh.warehouse.declaring import DOC, POS, Column
-from tailwh.warehouse.identity import model_id
+from tailwh.warehouse.identity import model_of
 from tailwh.warehouse.kinds import KEPT, KINDS
 from tailwh.warehouse.spectra import BINS_PER_NAT, DOC_STEP, HEAD_TOKENS, POS_STEP
-from tailwh.warehouse.sql import scans
+from tailwh.warehouse.sql import clusters, conditions, scans
 from tailwh.warehouse.sql.quoting import identifier, literal, words
-from tailwh.warehouse.sql.scans import FEWEST_DOCUMENTS, StoredTable
+from tailwh.warehouse.sql.scans import StoredTable
+from tailwh.warehouse.storage.coverage import is_complete
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.words import WORDS_QUERY
 
-__all__ = ["FEWEST_DOCUMENTS", "identifier", "literal"]
+__all__ = ["identifier", "literal"]
 
-# docs/theory.md gives the reasons for these numbers.
 _MACROS = {
-    "_document_cluster(doc)": "doc & 16383",
-    "_block_cluster(doc, pos)": "(doc << 24) + (pos >> 9)",
+    **clusters.MACROS,
+    **conditions.MACROS,
     "_fraction(x)": "x - floor(x)",  # the same as x % 1, and many times as fast
     "_priority(doc, pos)": f"_fraction(doc * {DOC_STEP}e0 + pos * {POS_STEP}e0)",
     "_head_tokens()": str(HEAD_TOKENS),
     "_bin_width()": f"{1 / BINS_PER_NAT}e0",
-    "_few_documents(documents)": f"documents < {FEWEST_DOCUMENTS}",
     "_stored_rows(first_row, all_rows, ranges)": """list_sum(list_transform(ranges,
         lambda r: greatest(0, least(r[2], first_row + all_rows) - greatest(r[1], first_row))
     ))::BIGINT""",
 }
-_FOR_ANALYSES = [
-    Column("cluster", "BIGINT", ""),
-    Column("in_blocks", "BOOLEAN", ""),
-    # These are constants, so that a filter on them skips whole runs.
-    Column("output_rows", "BIGINT", ""),
-    Column("has_spectra", "BOOLEAN", ""),
-    Column("generated", "BOOLEAN", ""),
+# All but the cluster are constants, so that a filter on them skips whole runs.
+_OF_A_RUN = [
+    Column("generated", "BOOLEAN", "Whether its text is samples, or their real continuations"),
+    Column("samples", "INTEGER", "The documents for each prompt"),
+    Column("has_words", "BOOLEAN", "Whether its corpus is a table of words"),
+]
+_OF_ROWS = [
+    Column("cluster", "BIGINT", "The row's cluster, when all of its output is used"),
+    Column("in_blocks", "BOOLEAN", "Whether those are blocks"),
+    Column("output_rows", "BIGINT", "The rows of its output"),
+    Column("has_spectra", "BOOLEAN", "Whether its run has any"),
 ]
 
 
@@ -43,20 +46,20 @@ def sources(outputs: list[Output]) -> dict[str, list[StoredTable]]:
     """The views that read parts. A stored table's is private, with its hidden columns too."""
     found = {}
     spectral = frozenset(output.run for output in outputs if output.kind == "spectra")
+    runs = {output.run: output.manifest for output in outputs if output.kind == "tokens"}
     for kind, tables in KINDS.items():
         for table, stored in tables.items() if kind != "states" else ():
             public = columns.VIEWS.get(table) or [columns.RUN, *stored]
             hidden = [column for column in stored if column.hidden and column not in public]
-            schema = [*public, *hidden, *_FOR_ANALYSES[0 if table == kind else -1 :]]
-            found[f"_{table}"] = [
-                StoredTable(table, stored, schema, [o for o in outputs if o.kind == kind], spectral)
-            ]
+            schema = [*public, *hidden, *_OF_A_RUN, *_OF_ROWS * (table == kind)]
+            own = [output for output in outputs if output.kind == kind]
+            found[f"_{table}"] = [StoredTable(table, stored, schema, own, runs, spectral)]
     for output in (output for output in outputs if output.view):
-        own = [Column(name, type, "") for name, type in output.manifest["columns"].items()]
-        stored = [DOC, POS, *own]
+        derived = [Column(name, type, "") for name, type in output.manifest["columns"].items()]
+        stored = [DOC, POS, *derived]
         alike = found.setdefault(str(output.view).lower(), [])
         if not any(source.stored == stored for source in alike):
-            alike.append(StoredTable("derived", stored, [columns.RUN, *stored], []))
+            alike.append(StoredTable("derived", stored, [columns.RUN, *stored], [], runs))
         next(source for source in alike if source.stored == stored).outputs.append(output)
     return found
 
@@ -71,7 +74,7 @@ def composed() -> dict[str, str]:
     return found | {"words": WORDS_QUERY}
 
 
-def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
+def _run_values(run: Output, kinds: set[tuple[str, str]], is_complete: bool) -> dict[str, Any]:
     ledger = run.ledger
     summaries = [commit.summary for commit in ledger.live]
     # A commit that names none was computed in the run's own dtype.
@@ -80,8 +83,12 @@ def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
         "labels": {},
         **run.manifest,
         **ledger.notes,
-        "model_id": model_id(*map(run.manifest.get, ("model_revision", "dtype", "variations"))),
-        "status": "complete" if ledger.complete else "partial",
+        "model_id": model_of(run.manifest),
+        "role": relations.role(run.manifest),
+        "made_from": relations.made_from(run.manifest),
+        "experiment": relations.experiment(run.manifest),
+        "sampler_oracle_id": relations.sampler_oracle_id(run.manifest),
+        "status": "complete" if is_complete else "partial",
         "tokens": ledger.rows,
         "documents": ledger.total("documents"),
         "max_tokens": ledger.limit,
@@ -94,7 +101,8 @@ def _run_values(run: Output, kinds: set[tuple[str, str]]) -> dict[str, Any]:
 
 def _runs(outputs: list[Output]) -> str:
     kinds = {(output.run, output.kind) for output in outputs}
-    runs = [_run_values(output, kinds) for output in outputs if output.kind == "tokens"]
+    named = {output.run: output for output in outputs if output.kind == "tokens"}
+    runs = [_run_values(run, kinds, is_complete(run, named)) for run in named.values()]
     # A list for each column binds far more quickly than a SELECT for each run.
     return "SELECT " + ", ".join(
         f"unnest({literal([run.get(c.name) for run in runs])}::{c.type}[]) AS {identifier(c.name)}"

@@ -15,8 +15,9 @@ from typing import Any
 
 import xxhash
 
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.storage import ranges
-from tailwh.warehouse.storage.store import Stat, Store, digest, encode_json
+from tailwh.warehouse.storage.store import Stat, Store, encode_json
 
 COMMIT_SUFFIX = ".commit.json"
 DAMAGED_SUFFIX = ".damaged"

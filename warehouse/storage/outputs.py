@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tailwh.warehouse.errors import TailwhError, unknown
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, Ledger
-from tailwh.warehouse.storage.store import Store, digest, encode_json
+from tailwh.warehouse.storage.store import Store, encode_json
 from tailwh.warehouse.version import FORMAT, VERSION
 
 MARKER = "warehouse.json"
@@ -178,6 +180,21 @@ class Inventory:
         commits = (key for key in self.store.listing("parts") if key.endswith(COMMIT_SUFFIX))
         folders = {key.rpartition("/")[0] for key in commits}
         return sorted(folders - {output.folder for output in self.outputs})
+
+    def matching(self, names: Collection[str]) -> list[str]:
+        """The runs of these names or patterns, in that order. Each must match some."""
+        found: list[str] = []
+        for name in names:
+            matches = [name] if name in self.runs else self._like(name)
+            if not matches and {*name} & {*"*?"} and self.runs:
+                raise TailwhError(f"No run matches {name!r}. tailwh runs lists them.")
+            self.require_runs(matches or [name])
+            found += matches
+        return list(dict.fromkeys(found))
+
+    def _like(self, pattern: str) -> list[str]:
+        # Only * and ? are special, as in the analyses' SQL.
+        return [run for run in self.runs if fnmatchcase(run, pattern.replace("[", "[[]"))]
 
     def require_runs(self, names: Collection[str] = ()) -> None:
         missing = not self.runs or any(name not in self.runs for name in names)

@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.hashing import digest
 from tailwh.warehouse.kinds import STORED
 from tailwh.warehouse.storage.ledger import COMMIT_SUFFIX, Commit, Ledger
-from tailwh.warehouse.storage.store import Store, digest, encode_json
+from tailwh.warehouse.storage.store import Store, encode_json
 
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),

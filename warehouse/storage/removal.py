@@ -2,6 +2,7 @@
 
 import re
 
+from tailwh.warehouse import relations
 from tailwh.warehouse.storage.outputs import REMOVING, Inventory, Output, run_slug
 from tailwh.warehouse.storage.store import Store
 
@@ -30,18 +31,25 @@ def finish_removals(store: Store) -> None:
                 store.delete([*_keys_of(store, slug), marker])
 
 
-def remove_runs(store: Store, names: list[str]) -> None:
-    """A run whose manifest is lost or damaged may also be named by its folder in parts/."""
-    inventory, slugs = Inventory(store), []
+def remove_runs(store: Store, names: list[str]) -> list[str]:
+    """Returns their names, with those of the judges' and oracles' runs on their samples.
+
+    A run whose manifest is lost or damaged may also be named by its folder in parts/.
+    """
+    inventory, slugs = Inventory(store), {}
     for name in names:
         spellings = [run_slug(name), *filter(_SLUG.fullmatch, [name])]
-        found = [s for s in spellings if s in inventory.removing or _keys_of(store, s)]
-        if not found:
-            inventory.require_runs([name])
-        slugs += found[:1]
-    for slug in slugs:
+        if found := [s for s in spellings if s in inventory.removing or _keys_of(store, s)]:
+            slugs[name] = found[0]
+        else:
+            slugs |= {run: run_slug(run) for run in inventory.matching([name])}
+    for name, run in inventory.runs.items():
+        if (served := relations.serves(run.manifest)) and run_slug(served) in slugs.values():
+            slugs[name] = run_slug(name)
+    for slug in reversed(slugs.values()):  # so that a kill leaves no judge without its samples
         store.write(f"manifests/{slug}{REMOVING}", b"")
     finish_removals(store)
+    return list(slugs)
 
 
 def discard(output: Output) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tailwh.warehouse.errors import TailwhError, first_line, missing_extra
-from tailwh.warehouse.storage.store import Stat, Store, digest
+from tailwh.warehouse.hashing import digest
+from tailwh.warehouse.storage.store import Stat, Store
 
 
 def s3_filesystem() -> Any:

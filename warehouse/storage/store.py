@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import xxhash
-
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.hashing import digest
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -22,11 +21,6 @@ class Stat(NamedTuple):
 
     size: int
     modified: float
-
-
-def digest(value: Any) -> str:
-    """A hash of anything that JSON can hold."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 def encode_json(value: Any) -> bytes:

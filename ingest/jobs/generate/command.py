@@ -12,7 +12,7 @@ from tailwh.ingest.jobs.generate.runs import GeneratedRuns, Text
 from tailwh.ingest.jobs.generate.samples import DrawJob, given_samples
 from tailwh.ingest.jobs.outcome import Outcome
 from tailwh.ingest.model import devices
-from tailwh.ingest.readers import Reader, fit_to_corpus, open_readers
+from tailwh.ingest.readers import Reader, fit_to_corpus, open_readers, recognise_behaviour
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs.claims import Claims
 from tailwh.ingest.sampling.sampler import Sampler
@@ -81,6 +81,7 @@ class Generation:
         for sampler in request.samplers if uses_workers else ():
             _require_importable(sampler)
         readers = open_readers(as_ingest, self._hardware.gpus, observer)
+        recognise_behaviour(readers, self._store)
         self._readers = fit_to_corpus(readers, self._corpus, as_ingest, observer.notice)
         if len({reader.model.id for reader in readers}) < len(readers):
             raise TailwhError("The oracle is the model itself. Change it, or set --oracle-dtype.")
@@ -93,6 +94,7 @@ class Generation:
                 trust_remote_code=request.trust_remote_code,
             )
             (reader,) = open_readers(asked, self._hardware.gpus, observer)
+            recognise_behaviour([reader], self._store)
             judges[reader.model.id] = judging.fit_to_model(reader, self._readers[0])
         observer.stage("Reading the prompts")
         self._cutter = Prompts(
@@ -112,7 +114,7 @@ class Generation:
         arms: dict[tuple[str, ...], Text] = {}
         for sampler in request.samplers:
             if sampler.identity not in arms:
-                arms[sampler.identity] = runs.samples(sampler, prompts, self._end_ids)
+                arms[sampler.identity] = runs.samples(sampler, self._prompts, self._end_ids)
             self._outcome.runs.append(arms[sampler.identity].run.run)
         texts = list(arms.values())
         if any(len(prompt.real) for prompt in self._prompts):

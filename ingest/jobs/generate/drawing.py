@@ -77,7 +77,9 @@ class _Drawer:
             try:
                 with torch.inference_mode():
                     results.extend(self._draw(task, task.first + done, prompts))
-            except torch.OutOfMemoryError:
+            except (RuntimeError, MemoryError) as error:
+                if not devices.is_out_of_memory(error):
+                    raise
                 self._most, self._batch = len(prompts) // 2, None
             else:
                 done += len(prompts)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tailwh.ingest.behaviour import Behaviour, recognise
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.jobs.generate.prompts import PROMPT_TOKENS
+from tailwh.ingest.jobs.generate.prompts import PROMPT_TOKENS, Prompt
 from tailwh.ingest.jobs.generate.request import GenerationRequest
 from tailwh.ingest.jobs.score.blocks import Outputs
 from tailwh.ingest.readers import Reader
@@ -12,11 +13,15 @@ from tailwh.ingest.runs import identity, naming
 from tailwh.ingest.runs.claims import Claims
 from tailwh.ingest.runs.identity import Manifest
 from tailwh.ingest.runs.keeping import claim_kept
+from tailwh.ingest.sampling.probing import probe
 from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.types import Measure
 from tailwh.warehouse.errors import Notify
-from tailwh.warehouse.storage.outputs import Output
-from tailwh.warehouse.storage.store import Store, digest
+from tailwh.warehouse.hashing import digest
+from tailwh.warehouse.relations import serves
+from tailwh.warehouse.storage.outputs import Inventory, Output
+from tailwh.warehouse.storage.removal import remove_runs
+from tailwh.warehouse.storage.store import Store
 
 TOKENS, STEPS = Measure("tokens", (0,)), Measure("steps", (0,))
 _TOKENS_PER_TOKEN = 1024  # of a judge with another tokenizer, with room to spare
@@ -80,32 +85,52 @@ class GeneratedRuns:
             "samples": of.manifest.get("samples") if of else settings.get("samples"),
         }
 
-    def _claim(self, index: int, manifest: Manifest, name: str, *, exact: bool = False) -> Outputs:
+    def _claim(
+        self, index: int, reader: Reader, manifest: Manifest, name: str, *, exact: bool = False
+    ) -> Outputs:
         name = naming.printable(name)
         if exact:
             run = naming.claim_named(self._store, manifest, name, self._notify)
         else:
             run = naming.find_or_claim(self._store, manifest, name, self._notify)
         self._claims.add(run)
-        kept = claim_kept(run, self._request)
+        self._remove_leftovers(run)
+        kept = claim_kept(run, self._request, reader.model.tokenizer.eos_token_id)
         outputs = [run, *map(self._claims.add, kept)]
         return {Measure(output.kind, (index,)): output for output in outputs}
+
+    def _remove_leftovers(self, run: Output) -> None:
+        """Release 0.2 removed samples without their judges' runs, which score other text."""
+        if run.ledger.commits or not self._claims.is_new(run):
+            return
+        manifests = (other.manifest for other in Inventory(self._store).runs.values())
+        older = (m for m in manifests if m.get("created", "") < run.manifest["created"])
+        if stale := [m["run"] for m in older if serves(m) == run.run]:
+            remove_runs(self._store, stale)
+            self._notify(f"Removed {', '.join(stale)}, whose samples had been removed.")
 
     def _with_oracle(self, outputs: Outputs) -> Outputs:
         run = outputs[TOKENS]
         for oracle in self._readers[1:]:
             manifest = self._describe(oracle, {"oracle_of": [run.run, run.manifest["id"]]}, run)
-            outputs |= self._claim(1, manifest, f"{run.run}-oracle-{oracle.model.stem}")
+            outputs |= self._claim(1, oracle, manifest, f"{run.run}-oracle-{oracle.model.stem}")
             floor = self._request.support_floor
             pair = naming.claim_pair(run, outputs[Measure("tokens", (1,))], floor)
             outputs[Measure("pairs", (0, 1))] = self._claims.add(pair)
         return outputs
 
     def real(self, prompts: int) -> Text:
-        outputs = self._claim(0, self._real, f"{self._stem}-real")
+        outputs = self._claim(0, self._readers[0], self._real, f"{self._stem}-real")
         return Text(None, prompts, self._with_oracle(outputs))
 
-    def samples(self, sampler: Sampler, prompts: int, end_ids: list[int]) -> Text:
+    def _behaviour(self, sampler: Sampler, prompt: Prompt) -> Behaviour:
+        width = self._readers[0].model.vocab_size
+        if not (values := probe(sampler, prompt.ids, width, self._request.new_tokens)):
+            return Behaviour(None, {})
+        code_id = digest([sampler.identity, prompt.ids.tolist(), width])[:16]
+        return recognise(self._store, code_id, values, 1e-4)
+
+    def samples(self, sampler: Sampler, prompts: list[Prompt], end_ids: list[int]) -> Text:
         request, model = self._request, self._readers[0]
         settings = {
             "sampler": list(sampler.identity),
@@ -119,20 +144,24 @@ class GeneratedRuns:
                 oracle.dtype,
                 *[oracle.id] * bool(oracle.variations),
             ]
+        variant, probes = self._behaviour(sampler, prompts[0])
+        if variant:
+            settings["sampler_behaviour"] = variant
         manifest = self._describe(model, self._cutting | settings)
         manifest |= {
+            "probes": manifest["probes"] | probes,
             "sampler": sampler.label,
             "sampler_oracle": oracle.version if sampler.needs_oracle else None,
             "real_id": self._real["corpus_id"],
         }
         alone = request.name and len(request.samplers) == 1
-        name = self._stem if alone else f"{self._stem}-{sampler.label.replace('()', '')}"
+        name = self._stem if alone else f"{self._stem}-{sampler.stem}"
         namesakes = {other.identity for other in request.samplers if other.label == sampler.label}
         if request.name and len(namesakes) > 1:
             name += f"-{manifest['id'][:6]}"
-        outputs = self._claim(0, manifest, name, exact=bool(request.name))
+        outputs = self._claim(0, model, manifest, name, exact=bool(request.name))
         outputs[STEPS] = self._claims.add(outputs[TOKENS].companion("steps").claim())
-        return Text(sampler, prompts * request.samples, self._with_oracle(outputs))
+        return Text(sampler, len(prompts) * request.samples, self._with_oracle(outputs))
 
     def judged(self, text: Text, judge: Reader, *, same_ids: bool) -> Outputs:
         """A judge that reads the same ids numbers its rows alike, so the two can be paired."""
@@ -141,4 +170,4 @@ class GeneratedRuns:
         manifest["judged_run"] = run.run
         if same_ids:
             manifest["rows_per_sample"] = rows_per_sample(run)
-        return self._claim(0, manifest, f"{run.run}-judge-{judge.model.stem}")
+        return self._claim(0, judge, manifest, f"{run.run}-judge-{judge.model.stem}")

@@ -9,7 +9,7 @@ from tailwh.ingest.jobs.outcome import Outcome
 from tailwh.ingest.jobs.score.blocks import GivenJob, Outputs
 from tailwh.ingest.jobs.score.corpus import CorpusJob
 from tailwh.ingest.model import devices
-from tailwh.ingest.readers import fit_to_corpus, fit_to_run, open_readers
+from tailwh.ingest.readers import fit_to_corpus, fit_to_run, open_readers, recognise_behaviour
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs import identity, naming
 from tailwh.ingest.runs.claims import Claims
@@ -48,6 +48,7 @@ class Ingest:
                 request.device, request.workers, request.ray, stack, models
             )
             readers = open_readers(request, self._hardware.gpus, self._observer)
+            recognise_behaviour(readers, self._store)
             if isinstance(corpus, Output):
                 self._readers = fit_to_run(readers, corpus, request)
             else:
@@ -84,7 +85,8 @@ class Ingest:
             outputs[measure] = claims.add(output)
             if measure.kind == "tokens":
                 is_oracle = measure.models[0] == len(request.models)
-                for kept in claim_kept(output, request, labelled=not is_oracle):
+                eos_id = self._readers[measure.models[0]].model.tokenizer.eos_token_id
+                for kept in claim_kept(output, request, eos_id, labelled=not is_oracle):
                     outputs[Measure(kept.kind, measure.models)] = claims.add(kept)
         return outputs
 
@@ -135,6 +137,9 @@ class Ingest:
     def _run_job(self, outputs: Outputs, run: Output, block_rows: int) -> GivenJob:
         limit = self._request.max_tokens
         end = max(stored.ask_for_rows(output, run, limit) for output in outputs.values())
+        for measure, output in outputs.items():
+            if measure.kind == "tokens":  # without a limit it is partial whenever that run grows
+                output.reloaded().ledger.add_notes(is_limited=limit is not None)
         windowing = self._readers[next(iter(outputs)).models[0]].windowing
 
         def blocks(wanted: list[Range]) -> Iterator[Block]:

@@ -1,0 +1,49 @@
+-- Question: At which positions do two runs on the same tokens differ most?
+-- Grain: pair of runs and position
+-- Reading: Where the runs are a pair, the positions with the largest kl, which is from the oracle to the
+--   model. Otherwise kl is NULL, and they are those with the largest diff. preceding is the context,
+--   token the one that came, and top_a and top_b each run's top guess. A list of cases, so it has no
+--   intervals.
+-- Formula: kl is Σ q ln(q/p), and diff is ln g for run_b less that for run_a.
+-- Needs: two runs on the same tokens
+-- Parameter top: How many positions per pair.
+-- Table: run_a, run_b, doc, pos, preceding, token, top_a, top_b, kl, diff
+CREATE MACRO worst_positions(runs := NULL, top := 20, "where" := NULL) AS TABLE
+WITH texts AS (FROM _texts_of(runs)),
+shared AS (
+    SELECT a.run AS run_a, b.run AS run_b, doc FROM texts a JOIN texts b USING (doc, text_id, cutting)
+    WHERE _comes_before(a.run, b.run, runs) AND _require_count(top, 'top', 100000)
+),
+-- Of a pair in both directions, the one with run_a as the model.
+paired AS (
+    SELECT run AS model, oracle_run, if(_comes_before(run, oracle_run, runs), run, oracle_run) AS run_a,
+        if(run_a = run, oracle_run, run) AS run_b
+    FROM (SELECT DISTINCT run, oracle_run FROM _pairs WHERE _selected(run, runs) AND _selected(oracle_run, runs))
+    QUALIFY row_number() OVER (PARTITION BY run_a, run_b ORDER BY model <> run_a) = 1
+),
+divergences AS NOT MATERIALIZED (
+    SELECT run_a AS run, run_b, doc, pos, kl FROM _pairs p JOIN paired ON p.run = model AND p.oracle_run = paired.oracle_run
+    WHERE _selected(p.run, runs)
+),
+sizes AS (
+    SELECT run AS run_a, run_b, doc, pos, kl, kl AS size FROM _picked('divergences', runs, "where")
+    UNION ALL SELECT run_a, run_b, a.doc, a.pos, NULL, abs(b.gold_logprob - a.gold_logprob)
+    FROM (FROM shared ANTI JOIN paired USING (run_a, run_b)) s
+    JOIN _picked_tokens(runs, "where") a ON a.run = run_a AND a.doc = s.doc
+    JOIN (FROM _tokens WHERE _selected(run, runs)) b ON b.run = run_b AND b.doc = a.doc AND b.pos = a.pos AND b.token_id = a.token_id
+    WHERE NOT isnan(b.gold_logprob - a.gold_logprob)
+),
+worst AS (
+    SELECT run_a, run_b, unnest(max_by({doc: doc, pos: pos, kl: kl, size: size}, _tie_broken(size, doc, pos), top::BIGINT), recursive := true)
+    FROM sizes GROUP BY run_a, run_b
+)
+SELECT run_a, run_b, w.doc, w.pos,
+    right(concat(d.prompt, _excerpt(d.text, a.byte_start - 160, a.byte_start)), 40) AS preceding, a.token,
+    a.top1_token AS top_a, b.top1_token AS top_b, a.top1_mass AS top_prob_a, b.top1_mass AS top_prob_b,
+    a.gold_logprob AS gold_logprob_a, b.gold_logprob AS gold_logprob_b,
+    nullif(b.gold_logprob - a.gold_logprob, 'nan'::DOUBLE) AS diff, kl
+FROM worst w
+JOIN (FROM _tokens WHERE _selected(run, runs)) a ON a.run = run_a AND a.doc = w.doc AND a.pos = w.pos
+JOIN (FROM _tokens WHERE _selected(run, runs)) b ON b.run = run_b AND b.doc = w.doc AND b.pos = w.pos
+JOIN (FROM _documents WHERE _selected(run, runs)) d ON d.run = run_a AND d.doc = w.doc
+ORDER BY run_a, run_b, size DESC, w.doc, w.pos;

@@ -1,0 +1,54 @@
+"""How runs relate: each one's role, the run that it was made from, and its experiment.
+
+All of it follows from a run's own manifest, so it holds for old runs, and no other run changes it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tailwh.warehouse.hashing import digest
+from tailwh.warehouse.identity import model_id, model_of
+
+Manifest = Mapping[str, Any]
+
+
+def _variations(run: Manifest) -> Manifest:
+    return run.get("variations") or {}
+
+
+def serves(run: Manifest) -> str | None:
+    """The run on whose samples this is a judge or an oracle. It means nothing without that."""
+    return run.get("judged_run") or next(iter(_variations(run).get("oracle_of", ())), None)
+
+
+def made_from(run: Manifest) -> str | None:
+    """The run whose tokens this one scores."""
+    return serves(run) or next(iter(_variations(run).get("tokens_of", ())), None)
+
+
+def role(run: Manifest) -> str:
+    if serves(run) or run.get("on_samples"):
+        return "judge"
+    if run.get("sampler"):
+        return "generated"
+    return "real" if run.get("prompts_id") else "scored"
+
+
+def experiment(run: Manifest) -> str | None:
+    """Equal for runs that differ only in their sampler, their seed and their number of samples."""
+    if role(run) not in ("generated", "real"):
+        return None
+    return digest([model_of(run), run.get("prompts_id"), run.get("start_token_id")])[:16]
+
+
+def sampler_oracle_id(run: Manifest) -> str | None:
+    """The model_id of the oracle that its sampler drew on."""
+    if not run.get("sampler_oracle"):
+        return None
+    revision, dtype, *edited = _variations(run).get("oracle", [run["sampler_oracle"], None])
+    return edited[0] if edited else model_id(revision, dtype, None)
+
+
+def has_words(run: Manifest) -> bool:
+    """Whether its corpus was a table of words, each with fields of its own."""
+    return "word_field" in (run.get("corpus_options") or {})
