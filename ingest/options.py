@@ -3,7 +3,7 @@
 The command line, its help and the Python keywords all follow from that.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -63,3 +63,15 @@ def one_of(what: str, *choices: str) -> Callable[[str, Any], None]:
             raise unknown(what, str(value), choices)
 
     return check
+
+
+def key_values(settings: Iterable[str], flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (equals and key.strip()):
+            raise TailwhError(f"{flag} takes KEY=VALUE, not {setting!r}.")
+        if key in found:
+            raise TailwhError(f"{flag} sets {key} twice. Give it once.")
+        found[key] = value
+    return found

@@ -110,12 +110,24 @@ def recognise_behaviour(readers: list[Reader], store: Store) -> None:
             model.variations["behaviour"] = variant
 
 
+def _lender(request: Request) -> Any:
+    """The tokenizer of the model that --chat-template names, unless that is a file."""
+    name = os.fspath(request.chat_template or "")
+    if not name or os.path.isfile(name) or name.endswith((".jinja", ".j2", ".json", ".txt")):
+        return None
+    tokenizer = checkpoint.tokenizer_of(name, request.trust_remote_code)
+    if not tokenizer.chat_template:
+        raise TailwhError(f"{name} has no chat template to lend.")
+    return tokenizer
+
+
 def fit_to_corpus(
     readers: list[Reader], corpus: Documents, request: Request, notify: Notify
 ) -> list[Reader]:
     """With the windows that suit this kind of document."""
     given = [(reader.tokenizer, reader.windowing) for reader in readers]
-    fitted = fit_windowings(given, corpus, request, notify, together=request.oracle is not None)
+    together, lender = request.oracle is not None, _lender(request)
+    fitted = fit_windowings(given, corpus, request, notify, together=together, lender=lender)
     return [reader._replace(windowing=w) for reader, w in zip(readers, fitted, strict=True)]
 
 

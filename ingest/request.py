@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.corpus.options import SCORED_OPTIONS, CorpusLike, ReadOptions
 from tailwh.ingest.model.options import ModelOptions
 from tailwh.ingest.options import Option, count, must
 from tailwh.ingest.runs.keeping import KeepOptions
@@ -13,6 +13,7 @@ from tailwh.warehouse.errors import TailwhError
 
 _MODELS = "A short name, Hub id or folder; @REVISION may follow. Repeatable."
 _CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, run:NAME, demo, wikitext or pile-test."
+_GOOD = "For minimal_pairs: the field with the sentence or reply that should be the likelier."
 _NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
 _SEED = must("from 0 to 2^63 - 1", lambda seed: 0 <= seed < 2**63)
 PROBABILITY = must("between 0 and 1", lambda value: 0 < value < 1)
@@ -43,6 +44,10 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
         float,
         Option("Models", "P", "The oracle's probability that counts as impossible.", PROBABILITY),
     ] = 1e-7
+    good_field: Annotated[str | None, Option("Corpus", "F", _GOOD)] = None
+    bad_field: Annotated[str | None, Option("Corpus", "F", "The other one. Each gets a run.")] = (
+        None
+    )
     max_tokens: Annotated[
         int | None,
         Option("Corpus", "N", "Only the first N rows. Raise it later to extend a run.", count),
@@ -73,5 +78,11 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
         super().__post_init__()
         if not self.models:
             raise TailwhError("Name at least one model with --model.")
+        if bool(self.good_field) != bool(self.bad_field):
+            raise TailwhError("--good-field and --bad-field go together.")
+        if self.good_field and self.good_field == self.bad_field:
+            raise TailwhError("--good-field and --bad-field name the same field.")
+        if self.good_field and self.given().keys() & SCORED_OPTIONS:
+            raise TailwhError("--good-field and --bad-field name what to score. Give no other.")
         if self.oracle_dtype and self.oracle is None:
             raise TailwhError("--oracle-dtype needs --oracle.")

@@ -45,6 +45,8 @@ class Document(NamedTuple):
     ids: Ints | None = None
     prompt_ids: Ints | None = None
     words: list[Word] | None = None
+    prompt_messages: int | None = None  # how many of the first messages get no rows
+    template_variables: dict[str, Any] | None = None
 
 
 class Documents(Protocol):

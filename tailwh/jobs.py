@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tailwh import upkeep
+from tailwh.ingest.corpus.sides import open_sides
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.jobs.generate.request import GenerationRequest
 from tailwh.ingest.jobs.replay.request import PairRequest, ReplayRequest
@@ -63,18 +64,27 @@ def _stored_runs(service: Service, observer: Observer, *names: str) -> list[Outp
     return runs
 
 
+def _corpora(service: Service, request: Request, observer: Observer) -> list[Any]:
+    if isinstance(request.corpus, str) and request.corpus.startswith("run:"):
+        if request.good_field:
+            raise TailwhError(f"--good-field does not apply to {request.corpus}.")
+        return _stored_runs(service, observer, request.corpus.removeprefix("run:"))
+    if request.good_field and request.bad_field:
+        fields = request.good_field, request.bad_field
+        return open_sides(request.corpus, request, *fields, observer.notice)
+    return [open_corpus(request.corpus, request, observer.notice)]
+
+
 def ingest(service: Service, request: Request, observer: Observer) -> "Outcome":
     Inventory(service.store)  # refuses a newer format before any work
     observer.stage("Reading the corpus")
-    corpus: Any
-    if isinstance(request.corpus, str) and request.corpus.startswith("run:"):
-        (corpus,) = _stored_runs(service, observer, request.corpus.removeprefix("run:"))
-    else:
-        corpus = open_corpus(request.corpus, request, observer.notice)
+    corpora = _corpora(service, request, observer)
     _find_models([*request.models, request.oracle], observer)
-    from tailwh.ingest.jobs.score.command import Ingest
+    from tailwh.ingest.jobs.score.command import Ingest, ingest_sides
 
-    return _run(service, Ingest(service.store, request, corpus, observer).run)
+    if len(corpora) > 1:
+        return _run(service, lambda: ingest_sides(service.store, request, corpora, observer))
+    return _run(service, Ingest(service.store, request, corpora[0], observer).run)
 
 
 def generate(service: Service, request: GenerationRequest, observer: Observer) -> "Outcome":

@@ -50,8 +50,10 @@ class _Layout:
 
     def _name(self, option: str, default: str | None = None) -> str | None:
         """As the corpus spells it, which may differ from the option in case."""
-        name: str | None = self._options.get(option, default)
-        if name is None or name in self.fields:
+        name = self._options.get(option, default)
+        if not isinstance(name, str):  # several prompts' fields are still in the metadata
+            return None
+        if name in self.fields:
             return name
         alike = (f for f in self.fields if f.strip().casefold() == name.strip().casefold())
         return next(alike, name)

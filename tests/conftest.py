@@ -14,7 +14,17 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-LONGEST_FILES = ["warehouse", "faults", "s3", "workers", "cli", "pictures", "triton", "packaging"]
+LONGEST_FILES = [
+    "laws",
+    "warehouse",
+    "faults",
+    "s3",
+    "workers",
+    "cli",
+    "pictures",
+    "triton",
+    "packaging",
+]
 
 
 def pytest_collection_modifyitems(items):

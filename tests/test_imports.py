@@ -14,7 +14,7 @@ STAGES = {
     "kernels": set(),
     "model": {"kernels"},
     "write": {"kernels"},
-    "score": {"kernels", "model"},
+    "score": {"kernels", "model", "readers", "request"},
     "sampling": {"kernels", "model"},
     "workers": {"fill", "model"},
 }

@@ -47,7 +47,10 @@ def test_the_released_surface_is_a_floor(fixture, name, request, folder, cli):
     today["defaults"] = {name: a.options for name, a in analyses.built_in().items()}
     for part, things in floor.items():
         for thing, facts in things.items():
-            assert {name: today[part][thing].get(name) for name in facts} == facts, (part, thing)
+            ours = {name: today[part][thing].get(name) for name in facts}
+            for flag in ours.keys() & {"--prompt-field"}:
+                ours[flag][1] = False  # it may now be repeated
+            assert ours == facts, (part, thing)
 
 
 @pytest.mark.slow

@@ -21,10 +21,12 @@ WORDS = [
 ]
 
 # B after a word is stored with the next token, or with the document's last. The token that ends a
-# turn is followed by no boundary that the model chose.
+# turn is followed by no boundary that the model chose. Nor does a space mark the edges of a word
+# that is glued to the next or the last, as in Chinese or "did|n't".
 WORDS_QUERY = """
     SELECT run, doc, word_pos, word, byte_start, byte_end, tokens, surprisal,
         CASE WHEN word IS NOT NULL AND (turn IS NULL OR turn = lead(turn) OVER w)
+                AND NOT is_glued AND lead(is_glued) OVER w IS NOT TRUE
             THEN surprisal + before - coalesce(
                 closing,
                 CASE WHEN lead(first_pos) OVER w = last_pos + 1 THEN lead(opening) OVER w END
@@ -35,7 +37,11 @@ WORDS_QUERY = """
             max(byte_end) AS byte_end, count(*) AS tokens, -sum(gold_logprob) AS surprisal,
             min(pos) AS first_pos, max(pos) AS last_pos, min(turn) AS turn, max(closing) AS closing,
             arg_min_null(before, pos) AS before, arg_min_null(opening, pos) AS opening,
-            arg_min(entropy, pos) AS entropy, any_value(word_meta)::JSON AS meta
+            arg_min(entropy, pos) AS entropy, any_value(word_meta)::JSON AS meta,
+            bool_or(_tokens.has_words) AND word_pos > 0
+                AND NOT regexp_matches(arg_min(token, pos), '^\\s')
+                AND max(byte_end) - min(byte_start) <= coalesce(strlen(any_value(word)), 1e9)
+                AS is_glued
         FROM _tokens LEFT JOIN _boundaries USING (run, doc, pos) GROUP BY run, doc, word_pos
     )
     WINDOW w AS (PARTITION BY run, doc ORDER BY word_pos)"""

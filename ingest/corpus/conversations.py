@@ -1,18 +1,29 @@
 """Conversations in their several spellings become messages with a role and a string of content."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from tailwh.ingest.corpus import records
-from tailwh.ingest.corpus.fields import Fields, checked_text, is_array, jsonable, to_json
+from tailwh.ingest.corpus.fields import (
+    Fields,
+    checked_text,
+    is_array,
+    is_null,
+    joined,
+    jsonable,
+    to_json,
+)
 from tailwh.ingest.corpus.json_values import parse_json
+from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.types import Document
 from tailwh.warehouse.errors import Notices, TailwhError
 
 _ROLES = {
     **dict.fromkeys(["user", "human"], "user"),
     **dict.fromkeys(["assistant", "gpt", "chatgpt", "model", "function_call"], "assistant"),
-    **dict.fromkeys(["tool", "observation", "function_response"], "tool"),
+    **dict.fromkeys(["tool", "observation", "function_response", "function"], "tool"),
     "system": "system",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
@@ -73,10 +84,33 @@ def _role(role: Any, where: str, notices: Notices) -> str:
     return checked_text(role, where, "role")
 
 
+def _calls_spelt_as_text(text: Any, where: str) -> list[Any]:
+    """ShareGPT has a call, or a list of calls, as JSON in the place of the content."""
+    with suppress(TailwhError):
+        value = parse_json(text, where) if isinstance(text, str) else text
+        calls = value if isinstance(value, list) else [value]
+        if all(isinstance(call, Mapping) and "name" in call for call in calls):
+            return calls
+    raise TailwhError(f"{where} is a function_call, but no JSON with a name and arguments.")
+
+
+def _wrapped(function: Any) -> Any:
+    is_bare = isinstance(function, Mapping) and "function" not in function
+    return {"type": "function", "function": function} if is_bare else function
+
+
 def _message(item: Any, where: str, notices: Notices) -> dict[str, Any]:
     message = _mapping(item, where)
-    role = _role(message.pop("role" if "role" in message else "from", None), where, notices)
+    given = message.pop("role" if "role" in message else "from", None)
+    role = _role(given, where, notices)
     content = message.pop("content" if "content" in message else "value", None)
+    if given == "function_call":
+        message["tool_calls"] = list(map(_wrapped, _calls_spelt_as_text(content, where)))
+        content = None
+    elif "function_call" in message:  # as in OpenAI's older logs
+        message["tool_calls"] = [_wrapped(message.pop("function_call"))]
+    if content is None and "refusal" in message:
+        content = message.pop("refusal")
     if calls := _functions(message.pop("tool_calls", []), f"{where}: 'tool_calls'"):
         message["tool_calls"] = calls
     if content is None and message and not calls:  # it may be under a name that is not known
@@ -90,15 +124,81 @@ def _message(item: Any, where: str, notices: Notices) -> dict[str, Any]:
     return {"role": role, "content": "" if content is None else _content(content, where), **others}
 
 
-def read_conversation(fields: Fields, field: str) -> Document:
+def as_messages(value: Any) -> list[Any] | None:
+    """A value as a list of messages, if it is that, one message, or the JSON of either."""
+    if isinstance(value, str):
+        if not value.lstrip().startswith(("[", "{")):
+            return None
+        try:
+            value = parse_json(value, "")
+        except TailwhError:
+            return None
+    items = list(value) if isinstance(value, list | tuple) or is_array(value) else [value]
+    are_messages = all(isinstance(i, Mapping) and ("role" in i or "from" in i) for i in items)
+    return items if items and are_messages else None
+
+
+def _earlier(fields: Fields, names: list[str]) -> list[Any]:
+    """The messages in the prompt's fields, which stay in the metadata. Text is the user's."""
+    items: list[Any] = []
+    values = [(name, fields.peek(name, "--prompt-field")) for name in names]
+    for are_messages, group in groupby(values, lambda pair: bool(as_messages(pair[1]))):
+        if are_messages:
+            items += [item for _, value in group for item in as_messages(value) or ()]
+        elif text := joined(fields.as_text(v, name, "--prompt-field") for name, v in group):
+            items.append({"role": "user", "content": text})
+    return items
+
+
+def _items(fields: Fields, options: ReadOptions) -> list[Any]:
+    """After a prompt, text is the assistant's reply."""
+    name = str(options.messages_field)
+    if name not in options.scored_fields() and not fields.has(name):
+        return []  # a prompt to generate from needs no reply
+    value = fields.take(name, "--messages-field")
+    if found := as_messages(value):
+        return found
+    if options.prompt_fields and isinstance(value, str):
+        return [{"role": "assistant", "content": value}]
+    return fields.as_list(value, name, "messages")
+
+
+def _beside(fields: Fields, options: ReadOptions, key: str) -> str | None:
+    """The path of a field that lies beside the messages, as in a logged request, or at the top."""
+    parents = [name.rpartition(".")[0] for name in options.named_fields() if "." in name]
+    return next(filter(fields.has, [*(f"{parent}.{key}" for parent in parents), key]), None)
+
+
+def _tools(fields: Fields, options: ReadOptions, items: list[Any]) -> list[Any]:
+    if not (name := _beside(fields, options, "tools")):
+        return []
+    tools = _functions(fields.take_list(name, "another name", "tools"), f"{fields.where}: 'tools'")
+    is_sharegpt = any(isinstance(item, Mapping) and "from" in item for item in items)
+    return list(map(_wrapped, tools)) if is_sharegpt else tools
+
+
+def _template_variables(fields: Fields, options: ReadOptions) -> dict[str, Any] | None:
+    name = _beside(fields, options, "chat_template_kwargs")
+    value, where = name and fields.peek(name), f"{fields.where}: {name!r}"
+    if is_null(value) or value == "":
+        return None
+    return dict(jsonable(_mapping(value, where), where, _MAX_DEPTH)) or None
+
+
+def read_conversation(fields: Fields, options: ReadOptions) -> Document:
     where, notices = fields.where, fields.notices
-    items = fields.take_list(field, "--messages-field", "messages")
+    earlier, items = _earlier(fields, options.prompt_fields), _items(fields, options)
     messages = [
-        _message(item, f"{where}, message {index}", notices) for index, item in enumerate(items)
+        _message(item, f"{where}, message {index}", notices)
+        for index, item in enumerate([*earlier, *items])
     ]
-    tools = []
-    if fields.matches("tools"):
-        tools = _functions(fields.take_list("tools", "another name", "tools"), f"{where}: 'tools'")
+    unscored = len(earlier)
+    # Preference data often has the prompt both in its own field and at the start of each answer.
+    for start in range(unscored, min(unscored + 2, len(messages))) if earlier else ():
+        if messages[start : start + unscored] == messages[:unscored]:
+            messages, unscored = messages[unscored:], start
+            break
+    tools = _tools(fields, options, items)
     if len(to_json([messages, tools], where)) > records.MAX_CHARACTERS:
         raise records.too_long(where)
     if not messages:
@@ -111,4 +211,6 @@ def read_conversation(fields: Fields, field: str) -> Document:
             f"{where}: the field 'system' is kept as metadata, and the model does not see it. "
             "To use it, make it the first message.",
         )
-    return Document("", None, fields.meta(), where, messages=messages, tools=tools or None)
+    return Document("", None, fields.meta(), where, messages, tools or None)._replace(
+        prompt_messages=unscored or None, template_variables=_template_variables(fields, options)
+    )

@@ -4,30 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
+from tailwh.ingest.corpus import layouts
 from tailwh.ingest.corpus.conversations import read_conversation
-from tailwh.ingest.corpus.fields import Fields, is_array
+from tailwh.ingest.corpus.fields import Fields, joined
 from tailwh.ingest.corpus.ids import read_ids
-from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, PromptOptions, ReadOptions
+from tailwh.ingest.corpus.options import PromptOptions, ReadOptions
 from tailwh.ingest.corpus.partitions import Partition, Totals, gather
 from tailwh.ingest.corpus.records import Record, Source, valid_text
 from tailwh.ingest.corpus.words import notice_single_words, read_words
 from tailwh.ingest.types import Document
 from tailwh.warehouse.errors import Notices
 from tailwh.warehouse.hashing import digest
-
-
-def _implied(first: Fields, record: object) -> dict[str, Any]:
-    """The option that a corpus with no text field stands for, by its first record."""
-    if not isinstance(record, str | Mapping):
-        items = first.rest["text"]
-        are_messages = len(items) and isinstance(next(iter(items)), Mapping)
-        are_ids = is_array(items) or (len(items) and not isinstance(items[0], str))
-        if are_messages or are_ids:
-            return {"messages_field": "messages"} if are_messages else {"ids_field": "ids"}
-    name = next((name for name in UNASKED_FIELDS if first.matches(name)), "text")
-    return {} if name == "text" else {"messages_field": name}
 
 
 class Corpus:
@@ -52,10 +40,9 @@ class Corpus:
         for where, record in self.source.records():
             first = Fields(where, record, options.scored_fields()[0], self.notices)
             self.fields = [str(name) for name in first.rest]
-            if not options.given().keys() & SCORED_OPTIONS:
-                options = replace(options, **_implied(first, record))
+            options = replace(options, **layouts.implied(options, first, record))
             if isinstance(record, Mapping):
-                first.name(options.scored_fields()[0], options.scored_flag())
+                first.require(options.scored_fields()[0], options.scored_flag())
             break
         return options
 
@@ -99,16 +86,26 @@ class Corpus:
         if options.word_field:
             return read_words(table, options, self.notices)
         if options.messages_field:
-            return (read_conversation(fields, options.messages_field) for fields in table)
+            return map(self._conversation, table)
         if options.ids_field:
             return (read_ids(f, options.ids_field, options.prompt_ids_field) for f in table)
         texts = map(self._text, table)
         return texts if options.prompt_field else notice_single_words(texts, self.notices)
 
+    def _conversation(self, fields: Fields) -> Document:
+        document = read_conversation(fields, self.options)
+        if not any(message["role"] == "user" for message in document.messages or ()):
+            name = str(self.options.messages_field)
+            layouts.notice_unread(fields, name, self.options.prompt_fields)
+        return document
+
     def _text(self, fields: Fields) -> Document:
-        prompt_field = self.options.prompt_field
-        text, text_field = "", self.options.text_field or "text"
-        if text_field in self.options.scored_fields() or fields.matches(text_field):
+        names, text_field = self.options.prompt_fields, self.options.text_field or "text"
+        text = ""
+        if text_field in self.options.scored_fields() or fields.has(text_field):
             text = fields.take_text(text_field, "--text-field")
-        prompt = fields.take_text(prompt_field, "--prompt-field") if prompt_field else None
-        return Document(text, prompt, fields.meta(), fields.where)
+        layouts.notice_unread(fields, text_field, names)
+        # Several fields cannot be had back from their joined text, so they stay in the metadata.
+        read = fields.take if len(names) == 1 else fields.peek
+        parts = [fields.as_text(read(n, "--prompt-field"), n, "--prompt-field") for n in names]
+        return Document(text, joined(parts) if names else None, fields.meta(), fields.where)

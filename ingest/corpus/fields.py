@@ -4,11 +4,12 @@ import base64
 import datetime
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
-from tailwh.ingest.corpus import records
+from tailwh.ingest.corpus import paths, records
 from tailwh.ingest.corpus.arrow import ArrowRow
 from tailwh.ingest.corpus.json_values import parse_json
 from tailwh.warehouse.errors import Notices, TailwhError
@@ -87,6 +88,10 @@ def checked_text(text: str, where: str, field: str) -> str:
     return text
 
 
+def joined(texts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
 class Fields:
     """One record, from which fields are taken by name."""
 
@@ -103,17 +108,57 @@ class Fields:
     def matches(self, wanted: str) -> list[Any]:
         return [wanted] if wanted in self.rest else [n for n in self.rest if same_field(n, wanted)]
 
-    def name(self, wanted: str, flag: str) -> Any:
-        """As this record spells it."""
-        if len(names := self.matches(wanted)) != 1:
-            raise no_such_field(self.where, wanted, self.rest, flag)
-        return names[0]
+    def _path(self, wanted: str) -> tuple[Any, list[str]] | None:
+        """A field of that very name comes before a dotted path."""
+        if len(names := self.matches(wanted)) == 1:
+            return names[0], []
+        root, *steps = wanted.split(".")
+        if steps and len(names := self.matches(root)) == 1:
+            with suppress(LookupError):
+                paths.follow(self.rest[names[0]], steps)
+                return names[0], steps
+        return None
+
+    def has(self, wanted: str) -> bool:
+        return self._path(wanted) is not None
+
+    def require(self, wanted: str, flag: str) -> tuple[Any, list[str]]:
+        if path := self._path(wanted):
+            return path
+        raise no_such_field(self.where, wanted, self.rest, flag)
+
+    def peek(self, wanted: str, flag: str = "another option") -> Any:
+        """Its value, which also stays in the metadata."""
+        name, steps = self.require(wanted, flag)
+        if isinstance(self._record, ArrowRow):
+            with suppress(LookupError):  # a null that the path names
+                return paths.follow(self._record.as_written(name, self.where), steps)
+        return paths.follow(self.rest[name], steps)
 
     def take(self, wanted: str, flag: str) -> Any:
-        return self.rest.pop(self.name(wanted, flag))
+        value, (name, steps) = self.peek(wanted, flag), self.require(wanted, flag)
+        if steps:
+            self.rest[name] = paths.without(self.rest[name], steps)
+        else:
+            del self.rest[name]
+        return value
+
+    def each(self, wanted: str) -> Iterator["Fields"]:
+        """For the path tokens.*, a record for each item, in which it is called tokens.*."""
+        items = self.peek(wanted) or []
+        del self.rest[self.require(wanted, "another option")[0]]
+        for number, item in enumerate(items):
+            own = {wanted: item}
+            if isinstance(item, Mapping):
+                own = {f"{wanted}.{key}": value for key, value in item.items()}
+            yield Fields(f"{self.where}, item {number}", self.rest | own, wanted, self.notices)
 
     def take_text(self, wanted: str, flag: str) -> str:
-        value = self.take(wanted, flag)
+        return self.as_text(self.take(wanted, flag), wanted, flag)
+
+    def as_text(self, value: Any, wanted: str, flag: str) -> str:
+        if "*" in wanted and isinstance(value, list):
+            return joined(self.as_text(item, wanted, flag) for item in value)
         if isinstance(value, str):
             return checked_text(value, self.where, wanted)
         if not is_null(value):
@@ -126,10 +171,9 @@ class Fields:
 
     def take_list(self, wanted: str, flag: str, of: str) -> list[Any]:
         """A list, an array, or the JSON of one, as a table's cell has it. A null is empty."""
-        name = self.name(wanted, flag)
-        value = self.rest.pop(name)
-        if isinstance(self._record, ArrowRow):
-            value = self._record.as_written(name, self.where)
+        return self.as_list(self.take(wanted, flag), wanted, of)
+
+    def as_list(self, value: Any, wanted: str, of: str) -> list[Any]:
         if isinstance(value, str):
             value = parse_json(value, f"{self.where}: {wanted!r}") if value.strip() else None
         if is_null(value):

@@ -9,6 +9,7 @@ from tailwh.warehouse.errors import Notices, TailwhError
 
 SEARCHED_LINES = 30
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # or a date
+_MISSING = ("", "na", "n/a", "nan", "null", "none", "-", ".")
 
 
 class Line(NamedTuple):
@@ -85,6 +86,24 @@ class FirstLines:
         as_wide = len(filled) + (not above.cells[0].strip()) >= len(header.filled)
         return as_wide and not above.has_number and not self._follows_gap(header)
 
+    def _notice_units(self, header: Line, name: str, notices: Notices, unit: str) -> None:
+        """A row of units has words just where all the rows under it have numbers."""
+        first, *rest = self._below(header) or [header]
+        numeric = [
+            cell.strip()
+            for column, cell in enumerate(first.cells)
+            if (under := [c.strip() for line in rest for c in line.cells[column : column + 1]])
+            and all(_NUMBER.fullmatch(c) or c.casefold() in _MISSING for c in under)
+            and any(map(_NUMBER.fullmatch, under))
+        ]
+        words = [cell for cell in numeric if cell.casefold() not in _MISSING]
+        if words and not any(map(_NUMBER.fullmatch, words)):
+            notices.once(
+                "units",
+                f"{name}: {unit} {first.number} has {words[0][:20]!r} where later rows have "
+                "numbers. It is read as data. If it gives units, delete it.",
+            )
+
     def _refusal(self, name: str, line: Line | None, advice: str) -> TailwhError:
         flag = self._options.scored_flag()
         return no_such_field(name, self._wanted[0], line.cells if line else [], flag, advice)
@@ -99,6 +118,7 @@ class FirstLines:
         fuller = next((line for line in self.candidates if len(line.filled) > 1), None)
         if len(header.filled) == 1 and fuller and self._is_title_of(header, fuller):
             header = fuller
+        self._notice_units(header, name, notices, unit)
         if self._options.header_row:
             return header
         above = [line for line in self._lines if line.number < header.number]

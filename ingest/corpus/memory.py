@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 
-from tailwh.ingest.corpus.arrow import BATCH_ROWS, read_batches
+from tailwh.ingest.corpus.arrow import BATCH_ROWS, ArrowRow, read_batches
 from tailwh.ingest.corpus.fields import is_array, jsonable, same_field, to_json
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.records import Record, Source
@@ -54,12 +54,22 @@ def _fingerprint(where: str, record: Any, options: ReadOptions) -> str:
     return values if "..." in printed and _abridged(record) else printed
 
 
+def _with_schema(rows: list[dict[str, Any]], schema: Any) -> list[Any]:
+    """So that the nulls with which a column fills its structs can be taken out again."""
+    typed = list(map(ArrowRow, rows))
+    for row in typed:
+        row.schema = schema
+    return typed
+
+
 def _items(corpus: Any) -> list[Any]:
     """Iterating a frame would give its columns."""
     if hasattr(corpus, "to_dicts"):
-        return list(corpus.to_dicts())
+        return _with_schema(corpus.to_dicts(), corpus.clear().to_arrow().schema)
     if hasattr(corpus, "columns") and hasattr(corpus, "to_dict"):
         return list(corpus.to_dict("records"))
+    if hasattr(corpus, "to_pylist") and hasattr(corpus, "schema"):
+        return _with_schema(corpus.to_pylist(), corpus.schema)
     return list(corpus.to_pylist() if hasattr(corpus, "to_pylist") else corpus)
 
 

@@ -14,15 +14,18 @@ CorpusLike = str | os.PathLike[str] | Iterable[Any]
 Name = str | None
 
 SCORED_OPTIONS = ("text_field", "messages_field", "ids_field", "word_field")
-FIELD_OPTIONS = frozenset({*SCORED_OPTIONS, "prompt_field", "prompt_ids_field", "group_field"})
+FIELD_OPTIONS = frozenset(
+    {*SCORED_OPTIONS, "prompt_field", "prompt_ids_field", "group_field", "space_field"}
+)
 UNASKED_FIELDS = ("text", "messages", "conversations")
 
-_NEEDS = {"prompt_ids_field": "ids_field", "group_field": "word_field"}
+_NEEDS = {"prompt_ids_field": "ids_field", "group_field": "word_field", "space_field": "word_field"}
 _NAME = must("a field's name", lambda name: isinstance(name, str))
 _NAMES = must(
     "a field's name, or a list of names",
     lambda names: isinstance(names, Sequence) and all(isinstance(name, str) for name in names),
 )
+_PROMPT = "Context that gets no rows: text, or a conversation's earlier messages. Repeatable."
 _GROUP = "Consecutive words that agree in this field form a document. Repeatable."
 _SPELT_DELIMITERS = {"tab": "\t", "\\t": "\t"}
 _DELIMITER = must(
@@ -41,6 +44,10 @@ def _check_encoding(_: str, encoding: Any) -> None:
         ) from None
 
 
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return list(dict.fromkeys([names] if isinstance(names, str) and names else names or ()))
+
+
 def _field(help: str) -> Option:
     return Option("Corpus", "F", help, _NAME)
 
@@ -50,7 +57,9 @@ class ReadOptions(Options):
     """The options that say how records are read."""
 
     text_field: Annotated[Name, _field("The field to score: text.")] = None
-    prompt_field: Annotated[Name, _field("A field that is context only and gets no rows.")] = None
+    prompt_field: Annotated[
+        str | Sequence[str] | None, Option("Corpus", "F", _PROMPT, _NAMES, list[str])
+    ] = None
     messages_field: Annotated[
         Name, _field("A field of conversations. The assistant's tokens are scored.")
     ] = None
@@ -60,6 +69,7 @@ class ReadOptions(Options):
     group_field: Annotated[
         str | Sequence[str] | None, Option("Corpus", "G", _GROUP, _NAMES, list[str])
     ] = None
+    space_field: Annotated[Name, _field("The field that says if a space follows a word.")] = None
     lines: Annotated[bool, Option("Corpus", None, "Each non-empty line of text is a document.")] = (
         False
     )
@@ -90,18 +100,17 @@ class ReadOptions(Options):
                 raise TailwhError(f"{flag_of(name)} needs {flag_of(needed)}.")
         if self.prompt_field and self.ids_field:
             raise TailwhError("--ids-field takes --prompt-ids-field, not --prompt-field.")
-        if self.prompt_field and self.messages_field:
-            raise TailwhError(
-                "--prompt-field does not go with --messages-field: make the prompt a message."
-            )
         names = [name.strip() for name in self.named_fields()]
         if len(set(names)) < len(names):
             raise TailwhError(f"Two options name the field {max(names, key=names.count)!r}.")
 
     @property
     def groups(self) -> list[str]:
-        names = self.group_field or []
-        return list(dict.fromkeys([names] if isinstance(names, str) else names))
+        return _listed(self.group_field)
+
+    @property
+    def prompt_fields(self) -> list[str]:
+        return _listed(self.prompt_field)
 
     @property
     def delimiter_character(self) -> str | None:
@@ -121,12 +130,15 @@ class ReadOptions(Options):
 
     def named_fields(self) -> list[str]:
         """The fields that hold what the model reads."""
-        names = (*SCORED_OPTIONS, "prompt_field", "prompt_ids_field")
-        return [getattr(self, name) for name in names if getattr(self, name)]
+        named = [getattr(self, name) for name in (*SCORED_OPTIONS, "prompt_ids_field")]
+        return [*filter(None, named), *self.prompt_fields]
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in ReadOptions.__dataclass_fields__}
         values |= {"group_field": self.groups, "delimiter": self.delimiter_character}
+        values["prompt_field"] = (
+            self.prompt_fields[0] if len(self.prompt_fields) == 1 else self.prompt_fields
+        )
         return {name: value for name, value in values.items() if value}
 
 
@@ -135,9 +147,11 @@ class PromptOptions(ReadOptions):
     """For generating, where a prompt in its own field needs no text beside it."""
 
     def scored_fields(self) -> tuple[str, ...]:
-        alone = self.prompt_field if not self.text_field else None
-        return (alone,) if alone else super().scored_fields()
+        return (self.prompt_fields[0],) if self._prompt_suffices else super().scored_fields()
 
     def scored_flag(self) -> str:
-        alone = self.prompt_field and not self.text_field
-        return "--prompt-field" if alone else super().scored_flag()
+        return "--prompt-field" if self._prompt_suffices else super().scored_flag()
+
+    @property
+    def _prompt_suffices(self) -> bool:
+        return bool(self.prompt_fields) and not self.text_field

@@ -6,8 +6,9 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from tailwh.ingest.corpus import records
-from tailwh.ingest.corpus.fields import Fields, checked_text, is_null, jsonable, to_json
+from tailwh.ingest.corpus.fields import Fields, checked_text, is_null, joined, jsonable, to_json
 from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.spacing import join_words, read_space
 from tailwh.ingest.types import Document, Word
 from tailwh.warehouse.errors import Notices, TailwhError
 
@@ -21,6 +22,7 @@ class _WordRow(NamedTuple):
 
     where: str
     word: str
+    space: bool | None  # whether one follows it
     group: list[Any]
     prompt: str
     shared: dict[str, Any]  # the fields that may describe the whole document
@@ -49,9 +51,20 @@ def _take_word(fields: Fields, field: str) -> str:
     return word
 
 
+def _records_of_words(table: Iterable[Fields], field: str) -> Iterator[tuple[int, Fields]]:
+    """With a * in its path, each record is a document and has a list of words."""
+    listed, star, _ = field.partition(".*")
+    for number, fields in enumerate(table):
+        if star and not fields.matches(field):
+            fields.require(field, "--word-field")
+            yield from ((number, item) for item in fields.each(listed + star))
+        else:
+            yield 0, fields
+
+
 def _rows(table: Iterable[Fields], options: ReadOptions) -> Iterator[_WordRow]:
     field, groups = str(options.word_field), options.groups
-    for fields in table:
+    for number, fields in _records_of_words(table, field):
         where = fields.where
         if not (word := _take_word(fields, field)):
             fields.notices.once(
@@ -60,23 +73,26 @@ def _rows(table: Iterable[Fields], options: ReadOptions) -> Iterator[_WordRow]:
                 "either side are joined.",
             )
         meta = fields.meta()
-        group = [jsonable(fields.rest[fields.name(g, "--group-field")], where) for g in groups]
+        group = [jsonable(fields.peek(g, "--group-field"), where) for g in groups]
         if "" in group or None in group:
             fields.notices.once(
                 "empty group",
                 f"{where} has an empty --group-field, which counts as a value of its own. "
                 "If the row belongs to the group above, fill it in.",
             )
-        prompt = ""
-        if options.prompt_field:
-            name = fields.name(options.prompt_field, "--prompt-field")
-            fields.rest[name] = "" if is_null(fields.rest[name]) else fields.rest[name]
-            prompt = fields.take_text(options.prompt_field, "--prompt-field")
-        yield _WordRow(where, word, group, prompt, jsonable(fields.rest, where), meta)
+        asked = (fields.take(name, "--prompt-field") for name in options.prompt_fields)
+        texts = (value for value in asked if not is_null(value))
+        prompt = joined(fields.as_text(value, "its prompt", "--prompt-field") for value in texts)
+        space = None
+        if name := options.space_field:
+            space = read_space(fields.peek(name, "--space-field"), where, name)
+        group = [number, *group] if number else group
+        yield _WordRow(where, word, space, group, prompt, jsonable(fields.rest, where), meta)
 
 
-def _join(rows: Iterator[_WordRow], has_prompt: bool) -> Document:
+def _join(rows: Iterator[_WordRow], has_prompt: bool, notices: Notices) -> Document:
     first = next(rows)
+    spaced = [(first.word, first.space)]
     words, shared, characters = [Word(first.word, first.meta)], first.shared, len(first.word)
     for row in rows:
         if row.prompt not in ("", first.prompt):
@@ -91,8 +107,9 @@ def _join(rows: Iterator[_WordRow], has_prompt: bool) -> Document:
                 "Divide it with --group-field."
             )
         words.append(Word(row.word, row.meta))
+        spaced.append((row.word, row.space))
         shared = {k: v for k, v in shared.items() if k in row.shared and row.shared[k] == v}
-    text = " ".join(word.text for word in words if word.text)
+    text = join_words(spaced, first.where, notices)
     prompt = first.prompt if has_prompt else None
     return Document(text, prompt, to_json(shared, first.where), first.where, words=words)
 
@@ -100,7 +117,7 @@ def _join(rows: Iterator[_WordRow], has_prompt: bool) -> Document:
 def read_words(
     table: Iterable[Fields], options: ReadOptions, notices: Notices
 ) -> Iterator[Document]:
-    if not options.groups:
+    if not options.groups and ".*" not in str(options.word_field):
         notices.once(
             "no groups",
             "Without --group-field all the words form one document, so each has all earlier "
@@ -108,7 +125,7 @@ def read_words(
         )
     seen = set()
     for group, rows in groupby(_rows(table, options), lambda row: row.group):
-        document = _join(rows, bool(options.prompt_field))
+        document = _join(rows, bool(options.prompt_fields), notices)
         key = to_json(group, document.where)
         if key in seen:
             notices.once(

@@ -36,8 +36,8 @@ class Decoder(Protocol):
 
     engine: "Engine"
 
-    def start(self, prompts: list[Ints]) -> Any:
-        """Gives a `Decoding`."""
+    def start(self, prompts: list[Ints], room: int) -> Any:
+        """Gives a `Decoding`, which will grow by at most `room` tokens."""
 
     def advance(self, decoding: Any, tokens: Ints) -> Any:
         """Gives it one token longer."""

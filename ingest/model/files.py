@@ -151,7 +151,9 @@ def _on_hub(name: str) -> tuple[ModelFiles, Path]:
         raise TailwhError(f"The model {kind} {source} does not exist. Check the path.")
     path = _first_file(hub_id, revision or None, name, gguf)
     commit = path.parents[(gguf or "").count("/")].name  # the cache names a snapshot by its commit
-    return ModelFiles(source, commit, f"{commit}/{gguf}" if gguf else commit, gguf=gguf), path
+    files = ModelFiles(source, commit, f"{commit}/{gguf}" if gguf else commit, gguf=gguf)
+    with loading_errors(name):  # some trainers save the base's config.json beside an adapter
+        return files, (None if gguf else files.path_of(_ADAPTER_CONFIG)) or path
 
 
 def find_model(name: str, adapters: tuple[str, ...] = ()) -> ModelFiles:

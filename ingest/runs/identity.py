@@ -1,6 +1,7 @@
 """A run's identity: the same settings find the same run, and others never do."""
 
 import datetime
+import json
 import os
 import platform
 from importlib.metadata import version
@@ -33,11 +34,15 @@ _IDENTITY = {
 
 def text_options(options: TextOptions) -> dict[str, Any]:
     """Those that were given, by their flags' names, to repeat the command."""
-    given = {}
+    given: dict[str, Any] = {}
     for field, _ in declared(TextOptions):
         value = getattr(options, field.name)
         if field.default is True:
             given[f"no_{field.name}"] = not value
+        elif field.name == "template_var" and value:
+            given[field.name] = [
+                f"{k}={json.dumps(v)}" for k, v in options.template_variables.items()
+            ]
         elif value != field.default:
             given[field.name] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return given

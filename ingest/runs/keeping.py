@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from tailwh.ingest.options import Option, Options
+from tailwh.ingest.options import Option, Options, key_values
 from tailwh.warehouse.errors import TailwhError, unknown
 from tailwh.warehouse.kinds import KEPT
 from tailwh.warehouse.storage.outputs import Inventory, Output
@@ -28,11 +28,11 @@ def _check_keep(_: str, keep: Any) -> None:
 
 
 def _pairs(label: Any) -> Iterator[tuple[str, Any]]:
-    for item in label.items() if isinstance(label, Mapping) else _listed(label):
-        key, value = item.partition("=")[::2] if isinstance(item, str) else item
+    given = label if isinstance(label, Mapping) else key_values(_listed(label), "--label")
+    for key, value in given.items():
+        if not str(key).strip():
+            raise TailwhError("A label needs a name, such as step.")
         value = value.item() if hasattr(value, "item") else value
-        if not str(key).strip() or (isinstance(item, str) and "=" not in item):
-            raise TailwhError(f"--label takes KEY=VALUE, such as step=1000, not {item!r}.")
         yield str(key), value if isinstance(value, int) else str(value)
 
 

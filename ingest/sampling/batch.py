@@ -1,7 +1,7 @@
 """A batch of samples, drawn position by position. Its prompts are read once for all samplers."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from tailwh.ingest.model.engine import Decoder, Decoding
 from tailwh.ingest.sampling.basis import leading_directions
 from tailwh.ingest.sampling.chain import Chain, Context, step_columns
 from tailwh.ingest.sampling.draws import draw
+from tailwh.ingest.sampling.endings import Endings
 from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import TailwhError
@@ -30,7 +31,7 @@ class Settings:
     decoders: list[Decoder]  # the model's, then the oracle's if there is one
     shared: int  # how many ids they have in common
     new_tokens: int
-    end_ids: Collection[int]
+    endings: Endings
     seed: int
 
     @cached_property
@@ -61,7 +62,7 @@ class SampleBatch:
         keys = np.array([prompt.tobytes().hex() for prompt in self._prompts], object)
         _, distinct, self._prompt_of = np.unique(keys, return_index=True, return_inverse=True)
         self._started = [
-            decoder.start([own[row] for row in distinct])
+            decoder.start([own[row] for row in distinct], settings.new_tokens)
             for decoder, own in zip(settings.decoders, prompts, strict=True)
         ]
 
@@ -133,7 +134,7 @@ class SampleBatch:
             at = self._draw(self._position(decodings, live, going, pos), chain, tokens)
             assert at.drawn is not None
             tokens[at.rows, pos] = drawn = self._download(at.drawn)
-            lengths[at.rows[np.isin(drawn, list(settings.end_ids))]] = pos + 1
+            lengths[at.rows[settings.endings.reached(tokens[at.rows, : pos + 1])]] = pos + 1
             self._require_shared(drawn)
             yield at
             if len(going) <= (1 - _IDLE_SHARE) * len(live):

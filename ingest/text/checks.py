@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 
 from tailwh.ingest.text.encoder import Encoder
-from tailwh.ingest.text.spans import Placed
+from tailwh.ingest.text.spans import Placed, Texts, place
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.types import Document, Ints
 from tailwh.warehouse.errors import Notices, Notify
@@ -35,6 +35,11 @@ class TextChecks:
     def special_string(self, document: Document, text: str, consequence: str) -> None:
         if found := self._tokenizer.control_pattern.search(text):
             self.once("special", f"{where(document)} has {found[0]} in it. {consequence}")
+
+    def left_out(self, document: Document, things: list[str]) -> None:
+        for thing in things:
+            said = f"the chat template leaves out {thing}, which the model therefore does not see."
+            self.once(f"left out {thing}", f"{where(document)}: {said}")
 
     def glued(self, document: Document) -> None:
         prompt, text = document.prompt, document.text
@@ -67,6 +72,12 @@ class TextChecks:
             f"{character!r}, or has only its unknown token for them. The model does not see "
             "them, so they do not count as scored bytes.",
         )
+
+    def as_read(self, document: Document) -> None:
+        """Only what the tokenizer loses of a text."""
+        encoder, texts = self._tokenizer.plain, Texts([document.text])
+        self.normalised(encoder, document.text)
+        self.unseen([document], place(self._tokenizer, encoder, texts, *encoder.ids(texts.texts)))
 
     def normalised(self, encoder: Encoder, text: str) -> None:
         sample = text[:_NORMALISED_SAMPLE]

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from tailwh.ingest.text import spans
+from tailwh.ingest.text.chat import Chat
 from tailwh.ingest.text.checks import TextChecks, where
 from tailwh.ingest.text.rows import Stretches
 from tailwh.ingest.text.spans import Placed, Texts
@@ -113,19 +114,38 @@ class DocumentEncoder:
         stretches = _after_prompts(halves[1::2], edges[1:], bytes_at[1::2], bytes_at[2::2])
         return Encoded(documents, ids, edges, stretches, lambda: placed)
 
-    def _render(self, document: Document) -> tuple[Document, list[tuple[int, int, int]]]:
-        chat, checks, messages = self._windowing.chat, self._checks, document.messages or []
-        if chat is None:
+    def _chat(self, document: Document) -> Chat:
+        if self._windowing.chat is None:
             raise TailwhError(f"{where(document)} is a conversation, unlike the first record.")
+        for message in () if self._windowing.special_tokens else document.messages or ():
+            self._checks.special_string(document, message.get("content") or "", _AS_TOKEN)
+        return self._windowing.chat.given(document.template_variables)
+
+    def _require_prefix(self, document: Document, ids: Ints) -> None:
+        prefix = self._windowing.prefix
+        if tuple(ids[: len(prefix)]) != prefix:
+            raise TailwhError(
+                f"{where(document)}: the chat template does not begin this conversation with "
+                "the start token, as it does others. Pass --no-bos."
+            )
+
+    def prompt(self, document: Document) -> Ints:
+        """The ids that ask the assistant to answer this conversation."""
+        chat = self._chat(document)
+        text, _, left_out = chat.prompt(document.messages or [], document.tools, where(document))
+        self._checks.left_out(document, left_out)
+        ids, _, _ = self._encode([document], Texts([text]), special=True)
+        self._require_prefix(document, ids)
+        return ids
+
+    def _render(self, document: Document) -> tuple[Document, list[tuple[int, int, int]]]:
+        chat, checks, messages = self._chat(document), self._checks, document.messages or []
         text, turns, left_out = chat.render(messages, document.tools, where(document))
-        if left_out:
-            said = f"the chat template leaves out {left_out}, so the model does not see them."
-            checks.once(left_out, f"{where(document)}: {said}")
+        checks.left_out(document, left_out)
+        turns = [turn for turn in turns if turn.message >= (document.prompt_messages or 0)]
         if not turns:
             said = "has no message of the assistant. Such conversations get no rows."
             checks.once("unanswered", f"{where(document)} {said}")
-        for message in () if self._windowing.special_tokens else messages:
-            checks.special_string(document, message.get("content") or "", _AS_TOKEN)
         return document._replace(text=text, prompt=None), list(turns)
 
     def of_conversations(self, documents: list[Document]) -> Encoded:
@@ -135,11 +155,8 @@ class DocumentEncoder:
         ids, edges, place = self._encode(documents, texts, special=True)
         prefix, placed = self._windowing.prefix, place()
         for document, start in zip(documents, edges, strict=False):
-            if document.text and tuple(ids[start : start + len(prefix)]) != prefix:
-                raise TailwhError(
-                    f"{where(document)}: the chat template does not begin this conversation with "
-                    "the start token, as it does others. Pass --no-bos."
-                )
+            if document.text:
+                self._require_prefix(document, ids[start:])
 
         found = [(index, *turn) for index, (_, turns) in enumerate(rendered) for turn in turns]
         owner, message, start, end = np.array(found, np.int64).reshape(-1, 4).T

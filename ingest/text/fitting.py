@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tailwh.ingest.text.chat import Chat
 from tailwh.ingest.text.options import TextOptions
@@ -18,15 +19,19 @@ Side = tuple[Tokenizer, Windowing]  # of one model
 def _require_use(first: Document, options: TextOptions) -> None:
     if options.chat_template is not None and first.messages is None:
         raise TailwhError("--chat-template is for conversations. Name them with --messages-field.")
+    if options.template_var and first.messages is None:
+        raise TailwhError("--template-var is for conversations. Name them with --messages-field.")
     is_text = first.messages is None and first.ids is None
     if options.prompt_separator and not (is_text and first.prompt is not None):
         raise TailwhError("--prompt-separator needs text with a prompt: see --prompt-field.")
 
 
 def _template(
-    tokenizer: Tokenizer, others: list[Tokenizer], options: TextOptions, notify: Notify
+    tokenizer: Tokenizer, others: list[Tokenizer], options: TextOptions, lender: Any, notify: Notify
 ) -> Template:
     """A base model has none, and borrows that of its tuned version in the same command."""
+    if lender is not None:
+        return Template.of(lender.chat_template, lender)
     if options.chat_template is not None:
         return Template.of(read_template(Path(options.chat_template)), tokenizer.original)
     if tokenizer.original.chat_template:
@@ -37,7 +42,7 @@ def _template(
     templates = [Template.of(other.original.chat_template, other.original) for other in lenders]
     if not templates or any(template != templates[0] for template in templates):
         raise TailwhError(
-            f"{tokenizer.label} has no chat template. Give one with --chat-template FILE."
+            f"{tokenizer.label} has no chat template. Give a file or a model as --chat-template."
         )
     notify(f"{tokenizer.label} has no chat template, so it gets that of {lenders[0].label}.")
     return templates[0]
@@ -47,6 +52,10 @@ def _for_conversations(
     side: Side, template: Template, options: TextOptions, notify: Notify
 ) -> Windowing:
     tokenizer, windowing = side
+    for name in options.template_variables:
+        if not template.mentions(name):
+            notify(f"The chat template of {tokenizer.label} makes no use of {name}.")
+    template = template.given(options.template_variables)
     chat, label = Chat(template, tokenizer), tokenizer.label
     if template.tells_the_date:
         notify(f"The chat template of {label} asks for the date. It is always {DATE:%d %B %Y}.")
@@ -99,14 +108,23 @@ def _shared(sides: list[Side]) -> list[Windowing]:
 
 
 def fit_windowings(
-    sides: list[Side], corpus: Documents, options: TextOptions, notify: Notify, *, together: bool
+    sides: list[Side],
+    corpus: Documents,
+    options: TextOptions,
+    notify: Notify,
+    *,
+    together: bool,
+    lender: Any = None,
 ) -> list[Windowing]:
-    """`together` says that the last model is the others' oracle."""
+    """`together` says that the last model is the others' oracle.
+
+    `lender` is the tokenizer of a model that --chat-template names.
+    """
     if (first := next(iter(corpus), None)) is not None:
         _require_use(first, options)
     if first is not None and first.messages is not None:
         tokenizers = [tokenizer for tokenizer, _ in sides]
-        templates = [_template(t, tokenizers, options, notify) for t in tokenizers]
+        templates = [_template(t, tokenizers, options, lender, notify) for t in tokenizers]
         sides = [
             (side[0], _for_conversations(side, template, options, notify))
             for side, template in zip(sides, templates, strict=True)

@@ -1,15 +1,40 @@
 """How documents become the model's inputs."""
 
+import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from tailwh.ingest.options import Option, Options, count, must
+from tailwh.ingest.options import Option, Options, count, key_values, must
 from tailwh.warehouse.errors import TailwhError
 
 _TEXT = must(
     "text", lambda value: isinstance(value, str) and value == value.encode(errors="ignore").decode()
 )
+
+
+_TEMPLATE = "A Jinja file, or a model whose chat template takes the place of the tokenizer's."
+_VARIABLE = "For the chat template, such as enable_thinking=false. Repeatable."
+
+
+def _value(text: str) -> Any:
+    """As JSON where it is that, so that false is no text."""
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+
+
+def _variables(given: Any) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return dict(given)
+    settings = key_values([given] if isinstance(given, str) else given or [], "--template-var")
+    return {key: _value(text) for key, text in settings.items()}
+
+
+def _check_variables(_: str, given: Any) -> None:
+    _variables(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +55,11 @@ class TextOptions(Options):
     ] = False
     chat_template: Annotated[
         str | os.PathLike[str] | None,
-        Option("Documents", "FILE", "A Jinja template in place of the tokenizer's.", typed_as=str),
+        Option("Documents", "T", _TEMPLATE, typed_as=str),
+    ] = None
+    template_var: Annotated[
+        Mapping[str, Any] | str | Sequence[str] | None,
+        Option("Documents", "KEY=VALUE", _VARIABLE, _check_variables, list[str]),
     ] = None
     special_tokens: Annotated[
         bool, Option("Documents", None, "Read strings such as <|im_end|> as those tokens.")
@@ -39,6 +68,10 @@ class TextOptions(Options):
         str | None,
         Option("Documents", "S", "Put between prompt and text, and scored with the text.", _TEXT),
     ] = None
+
+    @property
+    def template_variables(self) -> dict[str, Any]:
+        return _variables(self.template_var)
 
     def __post_init__(self) -> None:
         super().__post_init__()

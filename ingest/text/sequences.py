@@ -12,7 +12,7 @@ from tailwh.ingest.text.encoding import DocumentEncoder, Encoded
 from tailwh.ingest.text.spans import Mask
 from tailwh.ingest.text.tokenizer import Tokenizer
 from tailwh.ingest.text.windows import Windowing
-from tailwh.ingest.types import Columns, Document, TokenSequence
+from tailwh.ingest.types import Columns, Document, Ints, TokenSequence
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.ranges import Range
 
@@ -81,6 +81,9 @@ class Sequencer:
     def sequences(self, documents: list[Document]) -> list[TokenSequence]:
         groups = groupby(documents, _kind)
         return [s for kind, group in groups for s in self._of_one_kind(kind, list(group))]
+
+    def prompt(self, conversation: Document) -> Ints:
+        return self._encoder.prompt(conversation)
 
     def up_to_refusal(
         self, documents: list[Document]

@@ -32,7 +32,7 @@ class Template:
     """A chat template's Jinja source, and the values that it is given."""
 
     sources: dict[str, str]  # by name: default, and perhaps tool_use
-    variables: dict[str, str]  # the special tokens that it names, such as eos_token
+    variables: dict[str, Any]  # the special tokens that it names, and the user's own
 
     @classmethod
     def of(cls, source: str | dict[str, str], tokenizer: Any) -> "Template":
@@ -40,9 +40,15 @@ class Template:
         named = tokenizer.special_tokens_map.items()
         return cls(sources, {k: str(v) for k, v in named if any(k in s for s in sources.values())})
 
+    def given(self, variables: dict[str, Any]) -> "Template":
+        return Template(self.sources, self.variables | variables)
+
+    def mentions(self, name: str) -> bool:
+        return any(name in source for source in self.sources.values())
+
     @property
     def tells_the_date(self) -> bool:
-        return any("strftime_now" in source for source in self.sources.values())
+        return self.mentions("strftime_now")
 
     def render(
         self, tokenizer: Any, messages: list[Message], tools: Any = None, *, prompt: bool = False

@@ -93,7 +93,7 @@ class Tokenizer:
         return self._texts.take(pa.array(ids, mask=ids >= self.size))
 
     @cached_property
-    def _spellings(self) -> list[bytes]:
+    def spellings(self) -> list[bytes]:
         """What each token adds to a text. Some vocabularies mark the edges of words instead."""
         model, pieces = self._spec["model"], list(self._pieces)
         if ending := (model.get("end_of_word_suffix") or "").encode():
@@ -111,7 +111,7 @@ class Tokenizer:
 
     @cached_property
     def _spelling_array(self) -> pa.Array:
-        return pa.array([*self._spellings, b""], pa.large_binary())
+        return pa.array([*self.spellings, b""], pa.large_binary())
 
     def spell(self, ids: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """The tokens' bytes, and where each starts and the last ends. A padding row has none."""
@@ -124,9 +124,14 @@ class Tokenizer:
         """Whether a text's first token begins with a space that the text does not have."""
         return self.spell(self.plain.ids(["a"])[0])[0].tobytes().startswith(b" ")
 
+    @cached_property
+    def joins_spaces(self) -> bool:
+        """Whether a space is usually part of the next word's token."""
+        return any(piece[:1] == b" " and piece[1:2].isalpha() for piece in self.spellings)
+
     def word_classes(self, turn_ends: Iterable[int] = ()) -> NDArray[np.int8]:
         """Per id: 1 if it begins with a space, 2 if it ends the text or a turn, else 0."""
-        classes = np.array([piece.startswith(b" ") for piece in self._spellings], np.int8)
+        classes = np.array([piece.startswith(b" ") for piece in self.spellings], np.int8)
         if self._spec["model"].get("end_of_word_suffix"):
             classes[:] = _BEGINS_WITH_SPACE  # a word's last token says that it ends
         ends = [self.original.eos_token_id, *turn_ends]

@@ -79,7 +79,14 @@ def sparse(rows: Ints, given: Result) -> pa.Array:
 def _source(document: Document) -> str | None:
     given = {
         name: value.tolist() if isinstance(value, np.ndarray) else value
-        for name in ("messages", "tools", "prompt_ids", "ids")
+        for name in (
+            "messages",
+            "tools",
+            "prompt_messages",
+            "template_variables",
+            "prompt_ids",
+            "ids",
+        )
         if (value := getattr(document, name)) is not None
     }
     return json.dumps(given, default=str) if given else None

@@ -33,7 +33,10 @@ SELECT run, doc, json_merge_patch(meta, CASE
         json_object(coalesce(options ->> 'ids_field', 'ids'), source -> 'ids')
         .json_merge_patch(_optional(options ->> 'prompt_ids_field', source -> 'prompt_ids'))
     ELSE json_object(coalesce(options ->> 'text_field', 'text'), text[1 + if(prompt <> '', added, 0):])
-        .json_merge_patch(_optional(coalesce(options ->> 'prompt_field', 'prompt'), to_json(prompt)))
+        .json_merge_patch(_optional(
+            -- Several fields are still in meta.
+            if(json_type(options, 'prompt_field') = 'ARRAY', NULL, coalesce(options ->> 'prompt_field', 'prompt')), to_json(prompt)
+        ))
         .json_merge_patch(coalesce(source, '{}'))
 END) AS record
 FROM _documents JOIN _named USING (run) WHERE _selected(run, runs);

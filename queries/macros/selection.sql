@@ -62,3 +62,7 @@ FROM _picked('main.' || name, chosen, condition, keys := CASE
     WHEN name IN ('words') THEN 'run, doc, word_pos'
     ELSE 'run, doc, pos'
 END);
+
+-- For analyses of whole documents: those of which a token meets a condition, and the first such place.
+CREATE MACRO _picked_documents(chosen, condition) AS TABLE
+SELECT run, doc, min(pos) AS pos FROM _picked_tokens(chosen, condition) GROUP BY run, doc;

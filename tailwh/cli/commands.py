@@ -1,5 +1,6 @@
 """The commands, in the order of --help."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ from tailwh.cli.query import query
 from tailwh.cli.requests import command_of
 from tailwh.cli.words import words_command
 from tailwh.ingest.request import Request
+from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.version import VERSION
 
 
@@ -26,14 +28,24 @@ def _without_types(parameters: list[Any]) -> list[Any]:
 
 
 class _Command(TyperCommand):
-    """A command whose help leaves out the options' types."""
+    """A command that refuses a second value for a flag, and has no types in its help."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser would keep only the last value, and say nothing."""
+        *_, given = self.make_parser(ctx).parse_args(args=list(args))
+        for parameter, times in Counter[Any](given).items():
+            if times > 1 and not (parameter.multiple or getattr(parameter, "is_flag", False)):
+                raise TailwhError(
+                    f"{parameter.opts[0]} takes one value, but is given {times} times."
+                )
+        return super().parse_args(ctx, args)
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))
 
 
 class _Group(TyperGroup):
-    """The same for the list of commands."""
+    """The list of commands, with no types in its help."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))

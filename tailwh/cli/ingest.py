@@ -58,4 +58,5 @@ def ingest(request: Request, warehouse: str | None) -> None:
         )
     where = f" --warehouse {shlex.quote(warehouse)}" if warehouse else ""
     question = "hypotheses" if request.oracle else "binned_gold_vs_expected"
+    question = "minimal_pairs" if request.good_field else question
     notice(f"Next: tailwh query {question}{where}")

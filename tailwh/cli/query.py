@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
+from tailwh.ingest.options import key_values
 from tailwh.output.destination import ROUNDED, Destination
 from tailwh.output.terminal import WIDTH, inert, notice
 from tailwh.service import Service, remarks
@@ -17,21 +18,18 @@ from tailwh.warehouse.storage.outputs import Inventory
 _PICTURE = "Picture"
 
 
-def _settings(given: list[str] | None, usage: str) -> dict[str, str]:
-    for setting in given or []:
-        if "=" not in setting:
-            raise TailwhError(f"{usage}, not {setting!r}.")
-    return dict(setting.split("=", 1) for setting in given or [])
-
-
 def _labels(given: list[str] | None, inventory: Inventory) -> dict[str, str]:
     labels = {}
     for setting in given or []:
         # A run's name may hold = too, as a sampler's does.
         named = [run for run in inventory.runs if setting.startswith(f"{run}=")]
-        (typed,) = _settings([setting], "--label takes RUN=TEXT")
+        typed, equals, _ = setting.partition("=")
+        if not equals:
+            raise TailwhError(f"--label takes RUN=TEXT, not {setting!r}.")
         run = max(named, key=len, default=typed)
         inventory.require_runs([run])
+        if run in labels:
+            raise TailwhError(f"--label sets {run} twice. Give it once.")
         labels[run] = setting[len(run) + 1 :]
     return labels
 
@@ -83,7 +81,7 @@ def query(
     """Run a stored analysis."""
     service = Service(warehouse, notice)
     analysis = service.analysis(name)
-    parameters = _settings(parameter, "-p takes KEY=VALUE, such as -p bins=20")
+    parameters = key_values(parameter or [], "-p")
     if show_sql:
         call = analysis.call(run, parameters)
         text = analysis.source + (f"\n-- {call};" if run or parameters else "")

@@ -2,11 +2,20 @@
 
 import copy
 import re
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 import tiny
+
+from tailwh.ingest.corpus.options import ReadOptions
+from tailwh.ingest.corpus.sources import open_corpus
+from tailwh.ingest.text.fitting import fit_windowings
+from tailwh.ingest.text.options import TextOptions
+from tailwh.ingest.text.sequences import to_sequences
+from tailwh.ingest.text.tokenizer import Tokenizer
+from tailwh.ingest.text.windows import choose_windowing
 
 EACH = "{% for m in messages %}"
 OWN = "{% if m.role == 'assistant' %}"
@@ -126,3 +135,11 @@ def expected(tokenizer, template, record):
     if replies and not any(found["assistant_masks"]):
         pytest.skip("transformers 5.0 gives no mask where a reply begins with a trimmed space")
     return found["input_ids"], np.flatnonzero(found["assistant_masks"]).tolist()
+
+
+def sequences(records, tokenizer, notify=print):
+    corpus, options = open_corpus(records, ReadOptions(), notify), TextOptions()
+    ours = Tokenizer(tokenizer, "tiny")
+    side = ours, replace(choose_windowing(ours, 64, options, notify), vocab_size=ours.size)
+    (windowing,) = fit_windowings([side], corpus, options, notify, together=False)
+    return to_sequences(list(corpus), ours, windowing, notify)

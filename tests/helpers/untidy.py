@@ -33,7 +33,8 @@ class Study:
         self.doc = np.repeat(np.arange(documents), lengths)
         self.pos = np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths)[self.doc]
         self.meta = [
-            {"group": group(n) if group else "xy"[n % 2], "n": n} for n in range(documents)
+            {"group": group(n) if group else "xy"[n % 2], "n": n, "answer": "ab"}
+            for n in range(documents)
         ]
         self.lengths, self.seed = lengths, seed
         self.world.uniform = self.world.rng.random(len(self.doc))
@@ -70,6 +71,8 @@ class Study:
     def score(self, path, run, logits, kept, oracle=None, spectra=False, **facts):
         gold = self.world.gold
         facts = {"corpus_id": str(self.seed), "model_revision": run, "parameters": len(run)} | facts
+        if run in ("bb", "x worse"):
+            facts["labels"] = {"good_run": "a"}
         facts["logits"] = logits if spectra else None
         self._write(path, run, gold, self._tokens(logits, gold), kept, 1, **facts)
         if oracle:

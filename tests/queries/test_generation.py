@@ -129,7 +129,7 @@ def test_the_hypotheses_follow(faults):
     ]
     assert found["heavy pure", 2]["verdict"] == found["wrong pure", 3]["verdict"] == "supported"
     assert found["heavy pure", 3]["verdict"] == found["wrong pure", 2]["verdict"] == "undecided"
-    assert "oracle oracle, judge truth" in found["heavy pure", 2]["evidence"]
+    assert "judge truth" in found["heavy pure", 2]["evidence"]
 
 
 @pytest.mark.slow

@@ -168,7 +168,7 @@ def openings(made):
 
 
 # These read the tokens around those that are picked.
-AROUND = {"after_tail_tokens", "disagreements", "hypotheses"}
+AROUND = {"after_tail_tokens", "disagreements", "hypotheses", "minimal_pairs"}
 
 
 @pytest.mark.parametrize("name", sorted(ALL.keys() - AROUND))

@@ -113,7 +113,7 @@ def test_labels_and_rm_take_patterns(wh, cli, small):
 def private(tmp_path_factory, small, other):
     """Samples, beside their prompts' secret replies, a judge, a derived view and a user's SQL."""
     path = tmp_path_factory.mktemp("private")
-    records = (json.dumps({"q": text, "text": " SECRET reply"}) for text in tiny.sentences(5, 4))
+    records = (json.dumps({"q": text, "text": " SECRET"}) for text in tiny.sentences(5, 4))
     (path / "asked.jsonl").write_text("\n".join(records))
     warehouse = tailwh.connect(path / "warehouse")
     options = {"prompt_field": "q", "new_tokens": 9, "judge": other, "oracle": other}
@@ -147,7 +147,7 @@ def test_an_export_holds_only_what_was_asked_for(private, small, tmp_path, capsy
         assert secret not in held.lower()
     private.export(path, runs="gen*", analysis="mine")
     held = everything_in(path)
-    assert "SECRET reply" in held and "'SECRET'" in held and root not in held
+    assert " SECRET" in held and "'SECRET'" in held and root not in held
     with pytest.raises(TailwhError, match="Did you mean mine"):
         private.export(path, runs="gen", analysis="mien")
 

@@ -45,6 +45,7 @@ def test_the_report_covers_every_analysis_with_a_picture():
         "disagreements",
         "document_scores",
         "word_surprisal",
+        "worst_positions",
     }
     assert set(analyses.built_in()) - DRAWN == {
         "by_token",

@@ -82,7 +82,9 @@ def test_an_export_needs_nothing_else(cli, wh, folder, small, other, tmp_path):
     Path("all.duckdb").rename("moved.duckdb")
     with duckdb.connect("moved.duckdb", read_only=True) as alone:
         for sql, frame in zip(asked, expected, strict=True):
-            assert_frame_equal(alone.sql(sql).pl(), frame, check_dtypes=False)
+            paths = ("model", "oracle", "model_source")  # which lose their folders
+            ours, theirs = (f.drop(paths, strict=False) for f in (alone.sql(sql).pl(), frame))
+            assert_frame_equal(ours, theirs, check_dtypes=False)
     shown = run(*DUCKDB, "-json", "one.duckdb", "SELECT run, tokens FROM summary()").stdout
     assert json.loads(shown) == [{"run": oracle, "tokens": expected[0]["tokens"][0]}]
 

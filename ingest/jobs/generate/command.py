@@ -1,6 +1,7 @@
 """One generation: claim its runs, draw the samples, and have each judge score them."""
 
 import pickle
+import shlex
 from contextlib import ExitStack
 
 from tailwh.ingest.corpus.documents import Corpus
@@ -15,23 +16,34 @@ from tailwh.ingest.model import devices
 from tailwh.ingest.readers import Reader, fit_to_corpus, open_readers, recognise_behaviour
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs.claims import Claims
+from tailwh.ingest.sampling.endings import Endings
 from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.score.scorer import Scoring
 from tailwh.ingest.shards import Shard
 from tailwh.ingest.types import Observer, TokenSequence
 from tailwh.ingest.workers.filler import Filler, choose_hardware
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.store import Store
 
 _CPU_BATCH, _GPU_BATCH = 32, 256
 _CACHED_TOKENS = 256  # per sample of a default batch; longer samples make it smaller
 
 
-def _end_ids(reader: Reader) -> list[int]:
-    """The tokenizer's end of text, those that the model's makers list, and a turn's end."""
+def _endings(reader: Reader, stops: list[str], notify: Notify) -> Endings:
+    """The end tokens are those of transformers' generate, or if it has none the tokenizer's."""
     model, tokenizer, windowing = reader
-    special = {*model.end_ids(), *windowing.turn_ends} & {*tokenizer.controls.values()}
-    return sorted({*special, model.tokenizer.eos_token_id} - {None})
+    ids = {index for index in model.end_ids() if 0 <= index < model.vocab_size}
+    ids = ids or {model.tokenizer.eos_token_id} - {None}
+    if windowing.turn_ends and not ids & {*windowing.turn_ends} and not stops:
+        ending = tokenizer.spellings[windowing.turn_ends[-1]].decode()
+        notify(
+            f"{model.label} does not stop at the end of a turn, as in transformers. "
+            f"To make it, pass --stop {shlex.quote(ending)}."
+        )
+    if any("\\n" in stop for stop in stops):
+        notify("In --stop, \\n is a backslash and an n. A line break is $'\\n' in a shell.")
+    spellings = tuple(tokenizer.spellings) if stops else ()
+    return Endings(sorted(ids), tuple(stop.encode() for stop in stops), spellings)
 
 
 def _require_importable(sampler: Sampler) -> None:
@@ -95,30 +107,40 @@ class Generation:
             )
             (reader,) = open_readers(asked, self._hardware.gpus, observer)
             recognise_behaviour([reader], self._store)
-            judges[reader.model.id] = judging.fit_to_model(reader, self._readers[0])
+            judges[reader.model.id] = reader
         observer.stage("Reading the prompts")
+        model, notify = self._readers[0], observer.notice
+        self._endings = _endings(model, request.stops, notify)
         self._cutter = Prompts(
-            self._readers[0], request.prompt_tokens, request.new_tokens, observer.notice
+            model, request.prompt_tokens, request.new_tokens, self._endings, notify
         )
         self._prompts = list(self._cutter.read(self._corpus, request.max_prompts))
         if not self._prompts:
             raise TailwhError(f"The corpus {self._corpus.label} has no prompts.")
-        self._end_ids = _end_ids(self._readers[0])
-        return list(judges.values())
+        return [
+            judging.fit_to_prompts(judge, model, self._prompts, request.new_tokens)
+            for judge in judges.values()
+        ]
 
     def _claim(self, claims: Claims, judges: list[Reader]) -> list[Text]:
-        request, prompts = self._request, len(self._prompts)
+        request = self._request
         runs = GeneratedRuns(
-            self._store, claims, request, self._corpus, self._readers, self._observer.notice
+            self._store,
+            claims,
+            request,
+            self._corpus,
+            self._readers,
+            self._prompts,
+            self._observer.notice,
         )
         arms: dict[tuple[str, ...], Text] = {}
         for sampler in request.samplers:
             if sampler.identity not in arms:
-                arms[sampler.identity] = runs.samples(sampler, self._prompts, self._end_ids)
+                arms[sampler.identity] = runs.samples(sampler, self._endings.ids)
             self._outcome.runs.append(arms[sampler.identity].run.run)
         texts = list(arms.values())
         if any(len(prompt.real) for prompt in self._prompts):
-            texts.append(runs.real(prompts))
+            texts.append(runs.real())
         for text in texts:
             for judge in judges:
                 same_ids = judging.reads_same_ids(self._readers[0], judge)
@@ -132,15 +154,14 @@ class Generation:
         return self._request.batch_size or default
 
     def _real(self, first: int, end: int) -> list[TokenSequence]:
-        prompts = self._prompts[first:end]
-        return self._cutter.continued(prompts, [prompt.real for prompt in prompts])
+        return self._cutter.real(self._prompts[first:end])
 
     def _generate(self, texts: list[Text]) -> None:
         request, readers, outcome = self._request, self._readers, self._outcome
         measures = list({measure for text in texts for measure in text.outputs})
         scoring = Scoring.of(request.as_ingest(), readers, measures, self._hardware.device)
         size, may_shrink = self._batch_size(), request.batch_size is None
-        drawing = Drawing(scoring, request.new_tokens, self._end_ids, size, may_shrink)
+        drawing = Drawing(scoring, request.new_tokens, self._endings, size, may_shrink)
         arms = [text for text in texts if text.sampler]
         prompts = [prompt for prompt in self._prompts for _ in range(request.samples)]
         draw = DrawJob(arms, readers, self._cutter, prompts, size, self._shard)
@@ -159,6 +180,8 @@ class Generation:
         with ExitStack() as stack:
             filler = Filler(scoring, self._hardware, self._observer, stack)
             for text in texts:
-                samples = judging.JudgedSamples(text.run, self._readers[0], judge, self._end_ids)
+                samples = judging.JudgedSamples(
+                    text.run, self._readers[0], judge, self._endings.ids, self._observer.notice
+                )
                 job = given_samples(text.judged[number], [judge], samples.read, text, *blocks)
                 self._outcome.scored = self._outcome.scored.plus(filler.fill(job))

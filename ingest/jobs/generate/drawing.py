@@ -11,6 +11,7 @@ import torch
 
 from tailwh.ingest.model import devices
 from tailwh.ingest.sampling.batch import Position, SampleBatch, Settings
+from tailwh.ingest.sampling.endings import Endings
 from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.score.batches import uniforms
 from tailwh.ingest.score.results import Results
@@ -37,7 +38,7 @@ class Drawing:
 
     scoring: Scoring
     new_tokens: int
-    end_ids: list[int]
+    endings: Endings
     batch_size: int
     may_shrink: bool  # whether the batch size is only a default
 
@@ -66,7 +67,7 @@ class _Drawer:
         decoders = [engine.decoder(self._stack, self._notify) for engine in engines]
         sizes = [reader.tokenizer.size for reader in asked.scoring.readers]
         shared = min(*sizes, *(engine.width for engine in engines))
-        return Settings(decoders, shared, asked.new_tokens, asked.end_ids, asked.scoring.seed)
+        return Settings(decoders, shared, asked.new_tokens, asked.endings, asked.scoring.seed)
 
     def answer(self, task: Task | DrawTask) -> Scores:
         if isinstance(task, Task):

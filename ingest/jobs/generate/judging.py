@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from tailwh.ingest.jobs.generate.prompts import Prompt
 from tailwh.ingest.jobs.generate.runs import rows_per_sample
 from tailwh.ingest.jobs.stored import StoredSequences
 from tailwh.ingest.readers import Reader
+from tailwh.ingest.text.checks import TextChecks
 from tailwh.ingest.text.sequences import Sequencer
 from tailwh.ingest.types import Columns, Document, TokenSequence
+from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage.outputs import Output
 
+_MARGIN = 1.25  # a sample may take more of a judge's tokens than as much real text does
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -27,11 +31,52 @@ def reads_same_ids(model: Reader, judge: Reader) -> bool:
     return ours.id == theirs.id and ours.controls.items() <= theirs.controls.items()
 
 
-def fit_to_model(judge: Reader, model: Reader) -> Reader:
-    """A judge that gets the very ids gets no start token where the model got none."""
-    if model.windowing.prefix or not reads_same_ids(model, judge):
-        return judge
-    return judge._replace(windowing=replace(judge.windowing, prefix=(), prefix_every_window=False))
+def _needed(judge: Reader, model: Reader, prompts: list[Prompt], new_tokens: int) -> int:
+    """The judge's tokens in the longest prompt and a sample. With another tokenizer, about."""
+    skipped, prefix = len(model.windowing.prefix), len(judge.windowing.prefix)
+    if reads_same_ids(model, judge):
+        return prefix + max(len(prompt.ids) for prompt in prompts) - skipped + new_tokens
+    given = [ids for p in prompts for ids in (p.ids[skipped:], p.real)]
+    texts = [model.tokenizer.spell(ids)[0].tobytes().decode(errors="replace") for ids in given]
+    sizes = np.diff(judge.tokenizer.plain.ids(texts)[1])
+    ratio = (sizes.sum() + 1) / (sum(map(len, given)) + 1)
+    return prefix + int(sizes[::2].max() + _MARGIN * ratio * new_tokens)
+
+
+def _too_short(judge: Reader, what: str) -> TailwhError:
+    return TailwhError(
+        f"The judge {judge.model.label} reads at most {judge.windowing.context:,} tokens, and "
+        f"{what}.\nLower --new-tokens, shorten the prompts, or take a judge with a longer context."
+    )
+
+
+def fit_to_prompts(judge: Reader, model: Reader, prompts: list[Prompt], new_tokens: int) -> Reader:
+    """A judge reads each sample whole, with its prompt."""
+    windowing, same_ids = judge.windowing, reads_same_ids(model, judge)
+    if same_ids and not model.windowing.prefix:
+        windowing = replace(windowing, prefix=(), prefix_every_window=False)
+    needed = _needed(judge._replace(windowing=windowing), model, prompts, new_tokens)
+    ample = 1 << (needed * (1 if same_ids else 2) - 1).bit_length()
+    if (context := min(ample, judge.model.context_limit or ample)) > windowing.context:
+        stride = windowing.stride + context - windowing.context
+        windowing = replace(windowing, context=context, stride=stride)
+    judge = judge._replace(windowing=windowing)
+    if needed - 1 > windowing.context:  # the last token is only a target
+        about = "" if same_ids else "about "
+        raise _too_short(judge, f"a prompt with its sample may have {about}{needed:,}")
+    return judge
+
+
+def _without(sequence: TokenSequence, unknown: Any) -> TokenSequence:
+    """Leaves out ids from the padding of a head. They are no text, so the bytes stay the same."""
+    ((start, _),) = sequence.intervals
+    ids, kept = sequence.ids[~unknown], np.flatnonzero(~unknown[start:])
+
+    def columns() -> Columns:
+        return {name: values.take(kept) for name, values in sequence.text_columns().items()}
+
+    intervals = [(start, len(ids))] if len(kept) else []
+    return TokenSequence(Document(*sequence.document[:3]), ids, intervals, 0, columns)
 
 
 def _from_row(sequence: TokenSequence, row: int, document: Document) -> TokenSequence:
@@ -49,15 +94,23 @@ def _starts(sequence: TokenSequence) -> Any:
 class JudgedSamples:
     """A run's samples as token sequences for one judge."""
 
-    def __init__(self, run: Output, model: Reader, judge: Reader, end_ids: Collection[int]) -> None:
+    def __init__(
+        self, run: Output, model: Reader, judge: Reader, end_ids: Collection[int], notify: Notify
+    ) -> None:
         self._stored, self._room = StoredSequences(run.reloaded()), rows_per_sample(run)
-        self._prefixes = model.windowing.prefix, judge.windowing.prefix
+        self._judge, self._prefixes = judge, (model.windowing.prefix, judge.windowing.prefix)
         self._same_ids, self._end_ids = reads_same_ids(model, judge), end_ids
+        self._checks = TextChecks(judge.tokenizer, notify)
         self._sequencer = Sequencer(judge.tokenizer, judge.windowing, lambda _: None)
 
     def read(self, first: int, end: int) -> list[TokenSequence]:
-        drawn = self._stored.within(first * self._room, end * self._room)
-        return list(map(self._with_own_prefix if self._same_ids else self._retokenised, drawn))
+        drawn = list(self._stored.within(first * self._room, end * self._room))
+        sequences = list(map(self._with_own_prefix if self._same_ids else self._retokenised, drawn))
+        for sample, sequence in zip(drawn, sequences, strict=True):
+            if len(sequence.ids) - 1 > self._judge.windowing.context:
+                where = f"sample {sample.doc} of {self._stored.run.run}, which is stored,"
+                raise _too_short(self._judge, f"{where} has {len(sequence.ids):,}")
+        return sequences
 
     def _with_own_prefix(self, drawn: TokenSequence) -> TokenSequence:
         old, new = self._prefixes
@@ -65,6 +118,8 @@ class JudgedSamples:
         shift = len(new) - len(old)
         intervals = [(start + shift, end + shift) for start, end in drawn.intervals]
         sequence = replace(drawn, ids=ids, intervals=intervals)
+        if (unknown := ids >= self._judge.model.vocab_size).any():
+            return _without(sequence, unknown)
         is_unpredicted = intervals and intervals[0][0] == 0  # nothing comes before it
         return _from_row(sequence, 1, drawn.document) if is_unpredicted else sequence
 
@@ -83,6 +138,8 @@ class JudgedSamples:
             Document(prompt or "", None, "{}"),
         ]
         joint, alone = self._sequencer.sequences(asked)
+        where = f"Sample {drawn.doc} of {self._stored.run.run}"
+        self._checks.as_read(Document(f"{prompt or ''}{asked[0].text}", None, "{}", where))
         starts, data = _starts(joint), joint.document.text.encode() + b" "
         begins_character = np.frombuffer(data, np.uint8)[starts] >> 6 != 2
         shared = np.isin(starts, _starts(drawn)) & begins_character

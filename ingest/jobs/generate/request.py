@@ -1,5 +1,6 @@
 """What a generation is asked to do, checked before anything heavy is imported."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Annotated, Any
@@ -19,6 +20,11 @@ _PROMPT_TOKENS = "Tokens of each document that are its prompt: 32."
 _JUDGE = "A better model, of any tokenizer, that scores the samples. Repeatable, also later."
 _ORACLE = "A better model with the same tokenizer, for the oracle arms and kl_by_part."
 _BATCH = "Samples drawn at a time. Default: 32, or up to 256 on a GPU."
+_STOP = "A sample ends with the token that completes this text. Repeatable."
+_TEXTS = must(
+    "text that is not empty",
+    lambda given: given != "" and all(isinstance(text, str) and text for text in given),
+)
 _AS_IN_INGEST = {field.name: option for field, option in declared(Request)}
 _LENGTH = must("a whole number from 0 up", lambda n: isinstance(n, int) and n >= 0)
 
@@ -32,6 +38,9 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
     _: KW_ONLY
     sampler: Annotated[Any, Option("Samples", "S", _SAMPLER, typed_as=list[str])] = None
     new_tokens: Annotated[int, Option("Samples", "N", "The most tokens in a sample.", count)] = 128
+    stop: Annotated[
+        str | Sequence[str] | None, Option("Samples", "S", _STOP, _TEXTS, list[str])
+    ] = None
     samples: Annotated[int, Option("Samples", "N", "Samples for each prompt.", count)] = 1
     prompt_tokens: Annotated[int | None, Option("Prompts", "N", _PROMPT_TOKENS, _LENGTH)] = None
     max_prompts: Annotated[
@@ -62,6 +71,10 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
     @cached_property
     def samplers(self) -> list[Sampler]:
         return parse_samplers("pure" if self.sampler is None else self.sampler)
+
+    @property
+    def stops(self) -> list[str]:
+        return sorted({self.stop} if isinstance(self.stop, str) else set(self.stop or ()))
 
     @property
     def judges(self) -> list[Any]:

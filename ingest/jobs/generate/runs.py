@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tailwh.ingest.behaviour import Behaviour, recognise
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.jobs.generate.prompts import PROMPT_TOKENS, Prompt
 from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.rereading import REREAD, key_of, was_misread
 from tailwh.ingest.jobs.score.blocks import Outputs
+from tailwh.ingest.jobs.stored import records
 from tailwh.ingest.readers import Reader
 from tailwh.ingest.runs import identity, naming
 from tailwh.ingest.runs.claims import Claims
@@ -18,7 +22,7 @@ from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.types import Measure
 from tailwh.warehouse.errors import Notify
 from tailwh.warehouse.hashing import digest
-from tailwh.warehouse.relations import serves
+from tailwh.warehouse.relations import role, serves
 from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.removal import remove_runs
 from tailwh.warehouse.storage.store import Store
@@ -58,16 +62,43 @@ class GeneratedRuns:
         request: GenerationRequest,
         corpus: Corpus,
         readers: list[Reader],
+        prompts: list[Prompt],
         notify: Notify,
     ) -> None:
         self._store, self._claims, self._request, self._corpus = store, claims, request, corpus
-        self._readers, self._notify = readers, notify
-        _, tokenizer, windowing = readers[0]
+        self._readers, self._prompts, self._notify = readers, prompts, notify
         tokens = PROMPT_TOKENS if request.prompt_tokens is None else request.prompt_tokens
-        self._cutting = {"prompt_tokens": tokens, "new_tokens": request.new_tokens}
-        self._prompts_id = digest([corpus.id, tokenizer.id, windowing.variations, self._cutting])
+        cutting: dict[str, Any] = {"prompt_tokens": tokens, "new_tokens": request.new_tokens}
+        if request.stops:
+            cutting["stop"] = request.stops
+        self._cutting = cutting | REREAD if self._is_reread(cutting) else cutting
+        self._prompts_id = self._id_of(self._cutting)
         self._stem = request.name or f"{readers[0].model.stem}-{corpus.source.stem}"
         self._real = self._describe(readers[0], self._cutting)
+
+    def _id_of(self, cutting: dict[str, Any]) -> str:
+        _, tokenizer, windowing = self._readers[0]
+        return digest([self._corpus.id, tokenizer.id, windowing.variations, cutting])
+
+    def _misread(self, run: Output) -> bool:
+        """Of a real run the whole sequences count, and of samples their prompts."""
+        skipped, is_real = len(self._readers[0].windowing.prefix), role(run.manifest) == "real"
+        ours = (np.r_[p.before_real, p.real] if is_real else p.ids for p in self._prompts)
+        samples, start = run.manifest.get("samples") or 1, len(run.manifest["prefix"])
+        stored = (
+            key_of(record["ids"][start : None if is_real else record["intervals"][0]])
+            for record in records(run, "doc", "ids", "intervals")
+            if record["doc"] // samples < len(self._prompts)
+        )
+        return was_misread(run, stored, (key_of(ids[skipped:]) for ids in ours), self._notify)
+
+    def _is_reread(self, cutting: dict[str, Any]) -> bool:
+        runs = Inventory(self._store).runs.values()
+        plain, marked = self._id_of(cutting), self._id_of(cutting | REREAD)
+        if any(run.manifest.get("prompts_id") == marked for run in runs):
+            return True
+        same = (run for run in runs if run.manifest.get("prompts_id") == plain)
+        return any(self._misread(run) for run in same if role(run.manifest) != "judge")
 
     def _describe(
         self, reader: Reader, settings: dict[str, Any], of: Output | None = None
@@ -119,9 +150,9 @@ class GeneratedRuns:
             outputs[Measure("pairs", (0, 1))] = self._claims.add(pair)
         return outputs
 
-    def real(self, prompts: int) -> Text:
+    def real(self) -> Text:
         outputs = self._claim(0, self._readers[0], self._real, f"{self._stem}-real")
-        return Text(None, prompts, self._with_oracle(outputs))
+        return Text(None, len(self._prompts), self._with_oracle(outputs))
 
     def _behaviour(self, sampler: Sampler, prompt: Prompt) -> Behaviour:
         width = self._readers[0].model.vocab_size
@@ -130,8 +161,8 @@ class GeneratedRuns:
         code_id = digest([sampler.identity, prompt.ids.tolist(), width])[:16]
         return recognise(self._store, code_id, values, 1e-4)
 
-    def samples(self, sampler: Sampler, prompts: list[Prompt], end_ids: list[int]) -> Text:
-        request, model = self._request, self._readers[0]
+    def samples(self, sampler: Sampler, end_ids: list[int]) -> Text:
+        request, model, prompts = self._request, self._readers[0], self._prompts
         settings = {
             "sampler": list(sampler.identity),
             "samples": request.samples,

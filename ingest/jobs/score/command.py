@@ -2,18 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.jobs import stored
 from tailwh.ingest.jobs.outcome import Outcome
+from tailwh.ingest.jobs.rereading import fit_to_old_runs
 from tailwh.ingest.jobs.score.blocks import GivenJob, Outputs
 from tailwh.ingest.jobs.score.corpus import CorpusJob
 from tailwh.ingest.model import devices
-from tailwh.ingest.readers import fit_to_corpus, fit_to_run, open_readers, recognise_behaviour
+from tailwh.ingest.readers import (
+    Reader,
+    fit_to_corpus,
+    fit_to_run,
+    open_readers,
+    recognise_behaviour,
+)
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs import identity, naming
 from tailwh.ingest.runs.claims import Claims
-from tailwh.ingest.runs.keeping import claim_kept, state_size
+from tailwh.ingest.runs.keeping import add_labels, claim_kept, state_size
 from tailwh.ingest.score.scorer import Scoring
 from tailwh.ingest.shards import Shard
 from tailwh.ingest.text.planner import no_tokens
@@ -52,7 +60,8 @@ class Ingest:
             if isinstance(corpus, Output):
                 self._readers = fit_to_run(readers, corpus, request)
             else:
-                self._readers = fit_to_corpus(readers, corpus, request, notify)
+                readers = fit_to_corpus(readers, corpus, request, notify)
+                self._readers = fit_to_old_runs(readers, corpus, self._store, self._run_id, notify)
             claims = stack.enter_context(Claims(self._store, request.shard, notify))
             outputs = self._claim(claims)
             claims.lock()
@@ -65,13 +74,20 @@ class Ingest:
         self._outcome.runs = [output.run for output in claims.outputs if output.kind == "tokens"]
         return self._outcome
 
-    def _claim(self, claims: Claims) -> Outputs:
+    def _describe(self, reader: Reader) -> identity.Manifest:
         request, corpus = self._request, self._corpus
         text = (
             identity.text_of_run(corpus) if isinstance(corpus, Output) else identity.text_of(corpus)
         )
         asked = {"text_options": identity.text_options(request)}
-        described = [identity.describe_run(r, text, request.seed) | asked for r in self._readers]
+        return identity.describe_run(reader, text, request.seed) | asked
+
+    def _run_id(self, reader: Reader) -> str:
+        return str(self._describe(reader)["id"])
+
+    def _claim(self, claims: Claims) -> Outputs:
+        request, corpus = self._request, self._corpus
+        described = list(map(self._describe, self._readers))
         if isinstance(corpus, Output):
             stem, partitions = corpus.run, naming.partitions_of(corpus)
         else:
@@ -159,3 +175,18 @@ class Ingest:
             notify(_BFLOAT16)
         for index, run in with_states.items():
             notify(state_size(run, self._readers[index].model.hidden_size, job.total_rows()))
+
+
+def ingest_sides(
+    store: Store, request: Request, corpora: list[Corpus], observer: Observer
+) -> Outcome:
+    """The good sentences of minimal pairs, then the bad ones, whose runs name their partners."""
+    names = (request.name and f"{request.name}-{side}" for side in ("good", "bad"))
+    good, bad = (
+        Ingest(store, replace(request, name=name), corpus, observer).run()
+        for name, corpus in zip(names, corpora, strict=True)
+    )
+    bad_runs = (output for output in bad.outputs if output.kind == "tokens")
+    for good_run, bad_run in zip(good.runs, bad_runs, strict=True):
+        add_labels(bad_run, {"good_run": good_run})
+    return Outcome(good.outputs + bad.outputs, good.runs + bad.runs, good.scored.plus(bad.scored))

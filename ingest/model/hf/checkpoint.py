@@ -12,7 +12,7 @@ import transformers
 
 from tailwh.ingest.model.devices import Placement
 from tailwh.ingest.model.engine import Engine, Model
-from tailwh.ingest.model.files import ModelFiles, find_model
+from tailwh.ingest.model.files import ModelFiles, find_model, loading_errors
 from tailwh.ingest.model.hf import hub_kernels, in_memory, loading, positions
 from tailwh.ingest.model.hf.adapters import Adapter
 from tailwh.ingest.model.hf.edits import Edits, find_edits
@@ -50,12 +50,16 @@ class Checkpoint(Model):
     def end_ids(self) -> list[int]:
         config = getattr(self.in_memory, "generation_config", None)
         if self.files:
-            files = self.files.base or self.files
-            with suppress(OSError):  # many models have none
+            files = _layers(self.files)[0]
+            try:
                 config = transformers.GenerationConfig.from_pretrained(
-                    files.source, revision=files.commit
+                    files.location, revision=files.commit
                 )
-        return list(np.ravel(getattr(config, "eos_token_id", None) or []).tolist())
+            except OSError:  # many models have none
+                stated = loading.read_config(files, self.trust_remote_code)
+                config = transformers.GenerationConfig.from_model_config(stated)
+        ids = getattr(config, "eos_token_id", None)
+        return [] if ids is None else list(np.ravel(ids).tolist())
 
     def load(self, placement: Placement, context: int, stack: ExitStack, notify: Notify) -> Engine:
         stack.enter_context(quiet_libraries())
@@ -156,6 +160,12 @@ def from_name(name: str, dtype: str | None, trust_remote_code: bool, notify: Not
         auto_class=auto_class,
         trust_remote_code=trust_remote_code,
     )
+
+
+def tokenizer_of(name: str, trust_remote_code: bool) -> Any:
+    files = find_model(name)
+    with quiet_libraries(), loading_errors(name):
+        return loading.read_tokenizer(files, name, trust_remote_code)
 
 
 def from_memory(model: Any, tokenizer: Any, dtype: str | None) -> Checkpoint:

@@ -22,6 +22,7 @@ from tailwh.ingest.types import Ints
 from tailwh.warehouse.errors import Notify, first_line
 
 _TOLERANCE = 1e-3  # of total variation
+_FAILURES = (RuntimeError, TypeError, ValueError, AttributeError, IndexError)
 _PACKED_ROWS = 256  # with more rows at a time, packed weights gain nothing
 _PACKED_PARAMETERS = 2e9  # packing makes a second copy of the weights
 
@@ -101,7 +102,9 @@ class CachedDecoder:
         """`states` takes ids and the model's own arguments."""
         self.engine, self._model, self._states, self._notify = engine, model, states, notify
         self._cache_argument, self._cached = fast_body.cache_argument(model), True
-        self._edited = edited
+        self._edited, self._tolerance = edited, _TOLERANCE
+        self._checked_length = 0  # up to which padding is known to change nothing
+        self._pads = self._masks_history = True
         if engine.sharing.alone:
             problem: str | None = "it must see each sample whole and alone"
         else:
@@ -128,23 +131,27 @@ class CachedDecoder:
         expected, *wrong = (self.engine.logits(self._uncached(*given)) for given in inputs)
         with ExitStack() as patches:
             try:
+                # A recurrent model, such as Mamba, takes a mask for the new tokens alone.
+                layers = DynamicCache(config=self._model.config).layers
+                self._masks_history = not layers or any(hasattr(one, "keys") for one in layers)
                 if not self._edited:
                     _pack_weights(self._model, patches)
                 logits = self._probe(prompts)
-            except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
+            except _FAILURES as error:
                 return first_line(error)
             distance = probes.distance(logits, expected)
             largest = float(expected.nan_to_num(neginf=0).abs().max())
             rounding = min(0.5, 4 * torch.finfo(self._model.dtype).eps * largest)
             # In half precision, rounding alone allows so much that a real fault could hide in it.
             allowed = min(rounding, *(probes.distance(logits, others) for others in wrong))
-            if not distance <= max(_TOLERANCE, allowed):
+            self._tolerance = max(_TOLERANCE, allowed)
+            if not distance <= self._tolerance:
                 return f"with one it differs by {distance:.2g} in total variation"
             undo.enter_context(patches.pop_all())
         return None
 
     def _probe(self, prompts: list[Ints]) -> Tensor:
-        decoding = self.start([prompt[:-2] for prompt in reversed(prompts)])
+        decoding = self._start([prompt[:-2] for prompt in reversed(prompts)])
         decoding = decoding.select(np.array([1, 0]), 2)
         for place in (-2, -1):
             decoding = self.advance(decoding, np.array([prompt[place] for prompt in prompts]))
@@ -170,17 +177,41 @@ class CachedDecoder:
             return PaddedDecoding(ids, padding, None, self._uncached(ids, padding))
         places = torch.arange(ids.shape[1], device=ids.device)
         positions = places - devices.upload(padding, ids.device)[:, None]
+        mask = (positions >= 0).long()
         with _padding_known(padded=bool(padding.any())):
             states = self._states(
                 ids[:, -new:],
-                attention_mask=(positions >= 0).long(),
+                attention_mask=mask if self._masks_history else mask[:, -new:],
                 position_ids=positions[:, -new:].clamp(min=0),
                 use_cache=True,
                 **{self._cache_argument: cache},
             )
         return PaddedDecoding(ids, padding, cache, states[:, -1].clone())
 
-    def start(self, prompts: list[Ints]) -> PaddedDecoding:
+    def _check_padding(self, length: int) -> None:
+        """Some models count padding as places, which may show only in a long input: Llama 4."""
+        prompt = np.arange(1, 7)[-length + 1 :] % self.engine.width
+        ids = devices.upload(np.pad(prompt, (length - len(prompt), 0))[None], self.engine.device)
+        padding, cache = np.array([length - len(prompt)]), DynamicCache(config=self._model.config)
+        states = self._decoding(ids, padding, cache, length).states, self._uncached(ids, padding)
+        if not probes.distance(*map(self.engine.logits, states)) <= self._tolerance:
+            self._pads = False
+            self._tell_uncached("padding changes its logits, and these prompts differ in length")
+        self._checked_length = length
+
+    def start(self, prompts: list[Ints], room: int) -> PaddedDecoding:
+        lengths = {len(prompt) for prompt in prompts}
+        if len(lengths) == 1 or not self._cached:
+            return self._start(prompts)
+        length = max(lengths) + room
+        if self._pads and self._checked_length < length and self.engine.sharing.mixes_up_to(length):
+            self._check_padding(length)
+        if self._pads:
+            return self._start(prompts)
+        ids, padding = self._padded(prompts)
+        return self._decoding(ids, padding, None, ids.shape[1])
+
+    def _start(self, prompts: list[Ints]) -> PaddedDecoding:
         ids, padding = self._padded(prompts)
         cache = DynamicCache(config=self._model.config) if self._cached else None
         return self._decoding(ids, padding, cache, ids.shape[1])

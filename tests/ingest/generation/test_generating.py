@@ -9,6 +9,7 @@ import tiny
 import torch
 import transformers
 from polars.testing import assert_frame_equal
+from samples import rows, sequences
 
 import tailwh
 from tailwh.ingest.sampling.batch import SampleBatch
@@ -18,21 +19,6 @@ pytestmark = pytest.mark.slow
 
 PROMPTS = ["", *tiny.sentences(69, words=6)]
 SHORT = {"prompt_tokens": 9, "new_tokens": 12, "progress": False}
-
-
-def rows(warehouse, view, run):
-    table = warehouse.sql(f"FROM {view} WHERE run = '{run}' ORDER BY ALL")
-    return table.drop("run", "model", "corpus", strict=False)
-
-
-def sequences(warehouse, run):
-    """Each sample's prompt, start token included, and its own ids."""
-    stored = warehouse.sql(
-        f"SELECT ids, intervals FROM _documents WHERE run = '{run}' ORDER BY doc"
-    )
-    return [
-        (ids[: (at or [len(ids)])[0]], ids[(at or [len(ids)])[0] :]) for ids, at in stored.rows()
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +100,11 @@ ARCHITECTURES = {
     "gpt_neox": tiny.SIZE | {"intermediate_size": 48},
     "mistral": tiny.LLAMA | {"sliding_window": 6},
     "bloom": tiny.SIZE,
+    "llama4_text": {
+        **tiny.LLAMA,
+        **{"head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 2},
+        **{"floor_scale": 8, "attn_scale": 1.0, "no_rope_layers": [0, 0]},
+    },
     "mamba": {"hidden_size": 32, "num_hidden_layers": 1},
 }
 
@@ -123,7 +114,7 @@ def test_greedy_samples_are_the_models_own_whatever_the_prompts_lengths(wh, kind
     model = tiny.make_model(kind, **ARCHITECTURES[kind])
     options = {"tokenizer": tiny.byte_tokenizer(), "sampler": "greedy", **SHORT}
     (run,) = wh.generate(model, ["", "A", "Names refer to objects", tiny.PROSE[:99]], **options)
-    assert ("without a cache" in capsys.readouterr().err) == (kind == "mamba")
+    assert ("without a cache" in capsys.readouterr().err) == (kind == "llama4_text")
     expected = []
     for prompt, ids in sequences(wh, run):
         logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1].detach()
@@ -205,8 +196,8 @@ def test_a_processor_sees_no_padding_and_keeps_its_state_for_each_sample(wh, sma
 def test_a_prompt_in_its_own_field_is_used_whole(wh, small):
     records = [{"q": "the names of the bloc", "text": "k are bound", "topic": 7}]
     wh.generate(small, records, prompt_field="q", new_tokens=12, name="s")
-    stored = rows(wh, "documents", "s-real").select("prompt", "text", "meta")
-    assert stored.rows() == [("the names of the bloc", "k are bound", '{"topic": 7}')]
+    stored = rows(wh, "documents", "s").select("prompt", "meta")
+    assert stored.rows() == [("the names of the bloc", '{"topic": 7}')]
     (run,) = wh.generate(small, [{"q": tiny.PROSE[:120]}], prompt_field="q", new_tokens=2)
     assert rows(wh, "documents", run)["prompt"].to_list() == [tiny.PROSE[:120]]
     Path("prompts.csv").write_text("topic,q\n7,the names\n")

@@ -203,7 +203,7 @@ def test_a_bad_sampler_gets_one_line(text, phrase):
 
 def test_a_list_is_several_samplers_and_a_processor_list_is_one():
     chain = transformers.LogitsProcessorList(["temperature=0.7", transformers.TopKLogitsWarper(5)])
-    assert [s.label for s in parse_samplers(chain)] == ["temperature=0.7,TopKLogitsWarper()"]
+    assert [s.label for s in parse_samplers(chain)] == ["temperature=0.7,TopKLogitsWarper(top_k=5)"]
     assert len(parse_samplers(list(chain))) == 2
     assert parse_sampler(" Top-P = .90").identity == parse_sampler("top_p=0.9").identity
 

@@ -23,7 +23,7 @@ def decoded(model):
     with ExitStack() as undo, torch.inference_mode():
         (engine,) = load_models([checkpoint], "cpu", 64, undo, notices.append)
         decoder = engine.decoder(undo, notices.append)
-        decoding = decoder.start(PROMPTS).select(np.arange(2), 4)
+        decoding = decoder.start(PROMPTS, 4).select(np.arange(2), 4)
         for token in range(4):
             decoding = decoder.advance(decoding, np.array([token, token]))
         return engine.logits(decoding.states), " ".join(notices)

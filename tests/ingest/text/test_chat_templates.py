@@ -2,27 +2,11 @@
 
 import json
 import re
-from dataclasses import replace
 
 import pytest
-from chats import RECORDS, TEMPLATES, chat_tokenizer, expected, said, turns
+from chats import RECORDS, TEMPLATES, chat_tokenizer, expected, said, sequences, turns
 
 from tailwh import TailwhError
-from tailwh.ingest.corpus.options import ReadOptions
-from tailwh.ingest.corpus.sources import open_corpus
-from tailwh.ingest.text.fitting import fit_windowings
-from tailwh.ingest.text.options import TextOptions
-from tailwh.ingest.text.sequences import to_sequences
-from tailwh.ingest.text.tokenizer import Tokenizer
-from tailwh.ingest.text.windows import choose_windowing
-
-
-def sequences(records, tokenizer, notify=print):
-    corpus, options = open_corpus(records, ReadOptions(), notify), TextOptions()
-    ours = Tokenizer(tokenizer, "tiny")
-    side = ours, replace(choose_windowing(ours, 64, options, notify), vocab_size=ours.size)
-    (windowing,) = fit_windowings([side], corpus, options, notify, together=False)
-    return to_sequences(list(corpus), ours, windowing, notify)
 
 
 @pytest.mark.parametrize("kind", ["bytes", "sentencepiece"])

@@ -1,0 +1,26 @@
+"""Minimal pairs: one source, read once for its good field and once for its bad one."""
+
+from dataclasses import replace
+
+from tailwh.ingest.corpus import layouts
+from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.corpus.fields import Fields
+from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
+from tailwh.ingest.corpus.sources import open_corpus
+from tailwh.warehouse.errors import Notify
+
+
+def open_sides(
+    given: CorpusLike, options: ReadOptions, good: str, bad: str, notify: Notify
+) -> list[Corpus]:
+    options = ReadOptions(**options.given())
+    opened, sides = open_corpus(given, replace(options, text_field=good), notify), []
+    for where, record in opened.source.records():
+        first = Fields(where, record, good, opened.notices)
+        for side, field in (("good", good), ("bad", bad)):
+            first.require(field, f"--{side}-field")
+            source = replace(opened.source, stem=f"{opened.source.stem}-{side}")
+            own = replace(options, **layouts.as_reply(first, field, options.prompt_fields))
+            sides.append(Corpus(source, own, opened.notices))
+        break
+    return sides or [opened]
