@@ -1,14 +1,13 @@
-"""Cuts the study's texts into passages to score, and paragraphs whose beginnings are prompts.
+"""Cuts the study's texts into passages to score.
 
 usage: python benchmarks/study_texts.py ARTICLES.jsonl BOOK.txt FOLDER
 """
 
 import json
 import sys
-from itertools import chain, zip_longest
 from pathlib import Path
 
-PASSAGE, SHORTEST_PARAGRAPH = 2000, 400  # characters
+PASSAGE = 2000  # characters
 
 
 def passage(paragraphs: list[str]) -> str:
@@ -41,7 +40,3 @@ if __name__ == "__main__":
     wiki, book = articles(first), sections(second)
     write(folder / "wiki.jsonl", list(map(passage, wiki)))
     write(folder / "book.jsonl", list(map(passage, book[:40])))
-    # One from each article in turn, so that any first few hundred come from all of them.
-    long = ([p for p in article if len(p) >= SHORTEST_PARAGRAPH] for article in wiki)
-    write(folder / "wiki-prompts.jsonl", list(filter(None, chain(*zip_longest(*long)))))
-    write(folder / "book-prompts.jsonl", [p for p in chain(*book) if len(p) >= 150])

@@ -28,8 +28,9 @@ from tailwh.ingest.kernels.layout import LAYOUTS
 from tailwh.ingest.kernels.reference import REFERENCE
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.engine import load_models
+from tailwh.ingest.model.files import find_model
 from tailwh.ingest.model.hf import hub_kernels
-from tailwh.ingest.model.hf.checkpoint import from_name, quiet_libraries
+from tailwh.ingest.model.hf.checkpoint import from_files, quiet_libraries
 from tailwh.ingest.request import Request
 from tailwh.warehouse.errors import first_line
 from tailwh.warehouse.storage.outputs import Output
@@ -164,7 +165,7 @@ class Doctor:
 
     def _paths(self) -> Iterator[Finding]:
         for path in self._models:
-            checkpoint = from_name(path, self._dtype, False, self.notice)
+            checkpoint = from_files(path, find_model(path), self._dtype, None, False, self.notice)
             with ExitStack() as undo:
                 (engine,) = load_models(
                     [checkpoint], self._device, max(_LENGTHS), undo, self.notice

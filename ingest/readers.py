@@ -8,6 +8,7 @@ from tailwh.ingest.behaviour import recognise
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.engine import Model
 from tailwh.ingest.model.hf import checkpoint
+from tailwh.ingest.opening import Opener
 from tailwh.ingest.options import declared, flag_of
 from tailwh.ingest.request import Request
 from tailwh.ingest.text.fitting import fit_windowings
@@ -20,6 +21,7 @@ from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.store import Store
 
 _DEFAULT_CONTEXT = 2048
+_GGUF_ADVICE = "\nA GGUF file can take its original's tokenizer: name that with --tokenizer."
 
 
 class Reader(NamedTuple):
@@ -30,20 +32,11 @@ class Reader(NamedTuple):
     windowing: Windowing
 
 
-def _open(given: Any, dtype: str | None, request: Request, observer: Observer) -> Model:
-    """Here a model finds its engine."""
-    if isinstance(given, Model):
-        return given
-    if not isinstance(given, str | os.PathLike):
-        return checkpoint.from_memory(given, request.tokenizer, dtype)
-    observer.stage(f"Reading {given}")
-    return checkpoint.from_name(os.fspath(given), dtype, request.trust_remote_code, observer.notice)
-
-
 def _fit_dtypes(
     models: list[tuple[Model, str | None]], gpus: list[devices.Gpu], notify: Notify
 ) -> None:
     """For models that are loaded together, each with the dtype that was asked for."""
+    models = [pair for pair in models if pair[0].engine == "transformers"]
     sizes = [(model.parameters, asked if model.source else model.dtype) for model, asked in models]
     for (model, _), dtype in zip(models, devices.choose_dtypes(gpus, sizes), strict=True):
         if dtype != model.dtype:
@@ -52,6 +45,17 @@ def _fit_dtypes(
                 f"{model.label} does not fit in float32, so it runs in {dtype}. Its logits stay "
                 "float32, but rounding in its layers moves every log-probability a little."
             )
+
+
+def _fit_beside_oracle(
+    models: list[Model], request: Request, gpus: list[devices.Gpu], notify: Notify
+) -> None:
+    """Each must fit with the oracle, whose dtype the largest decides."""
+    *compared, oracle = models
+    dtype = request.oracle_dtype
+    for model in sorted(compared, key=lambda model: -model.parameters):
+        _fit_dtypes([(model, request.dtype), (oracle, dtype)], gpus, notify)
+        dtype = oracle.dtype
 
 
 def _choose_context(models: list[Model], asked: int | None, notify: Notify) -> int:
@@ -81,15 +85,15 @@ def _require_one_tokenizer(tokenizers: list[Tokenizer]) -> None:
             )
 
 
-def open_readers(request: Request, gpus: list[devices.Gpu], observer: Observer) -> list[Reader]:
+def open_readers(
+    request: Request, gpus: list[devices.Gpu], observer: Observer, *, as_judges: bool = False
+) -> list[Reader]:
     """The oracle, if there is one, comes last. No weights are loaded yet."""
-    asked = [(model, request.dtype) for model in request.models]
+    models = Opener(request, observer).models(as_judges=as_judges)
     if request.oracle is not None:
-        asked.append((request.oracle, request.oracle_dtype))
-    opened = [(_open(given, dtype, request, observer), dtype) for given, dtype in asked]
-    for together in [[one] for one in opened] if request.oracle is None else [opened]:
-        _fit_dtypes(together, gpus, observer.notice)
-    models = [model for model, _ in opened]
+        _fit_beside_oracle(models, request, gpus, observer.notice)
+    for model in models if request.oracle is None else ():
+        _fit_dtypes([(model, request.dtype)], gpus, observer.notice)
     tokenizers = [Tokenizer(model.tokenizer, model.label) for model in models]
     if request.oracle is not None:
         _require_one_tokenizer(tokenizers)
@@ -159,5 +163,7 @@ def fit_to_run(readers: list[Reader], run: Output, request: Request) -> list[Rea
             raise TailwhError(
                 f"{reader.model.label} has another tokenizer than {run.run}, so it cannot read "
                 "those tokens. Score the text itself, or for samples use tailwh generate --judge."
+                + _GGUF_ADVICE
+                * bool(reader.model.file_bytes)
             )
     return [reader._replace(windowing=replace(reader.windowing, **settings)) for reader in readers]

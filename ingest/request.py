@@ -2,16 +2,18 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from tailwh.ingest.corpus.options import SCORED_OPTIONS, CorpusLike, ReadOptions
 from tailwh.ingest.model.options import ModelOptions
+from tailwh.ingest.model.sweeps import expand
 from tailwh.ingest.options import Option, count, must
 from tailwh.ingest.runs.keeping import KeepOptions
 from tailwh.ingest.text.options import TextOptions
 from tailwh.warehouse.errors import TailwhError
 
-_MODELS = "A short name, Hub id or folder; @REVISION may follow. Repeatable."
+_MODELS = "A short name, Hub id[@REVISION], folder, GGUF file or quoted pattern. Repeatable."
 _CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, run:NAME, demo, wikitext or pile-test."
 _GOOD = "For minimal_pairs: the field with the sentence or reply that should be the likelier."
 _NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
@@ -70,9 +72,10 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
     seed: Annotated[int, Option(None, "N", "The seed of the sampled control.", _SEED)] = 0
     progress: bool = True
 
-    @property
+    @cached_property
     def models(self) -> list[Any]:
-        return list(self.model) if isinstance(self.model, list | tuple) else [self.model]
+        given = self.model if isinstance(self.model, list | tuple) else [self.model]
+        return [model for one in given for model in expand(one)]
 
     def __post_init__(self) -> None:
         super().__post_init__()

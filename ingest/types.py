@@ -47,6 +47,7 @@ class Document(NamedTuple):
     words: list[Word] | None = None
     prompt_messages: int | None = None  # how many of the first messages get no rows
     template_variables: dict[str, Any] | None = None
+    logprobs: NDArray[np.float32] | None = None  # of `ids`, where they are imported
 
 
 class Documents(Protocol):
@@ -85,6 +86,7 @@ class Window(NamedTuple):
     pos: int  # of its first row
     row: int
     closes: bool = False  # whether its last place predicts what follows the document's last row
+    given: NDArray[np.float32] | None = None  # imported log-probabilities, up to its last row
 
     @property
     def length(self) -> int:

@@ -1,6 +1,7 @@
 """The Python API."""
 
 import inspect
+import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.imports.request import ImportRequest
 from tailwh.ingest.jobs.replay.request import PairRequest, ReplayRequest
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs.keeping import KeepOptions
@@ -96,6 +98,19 @@ class Warehouse:
         with ProgressBar(visible=request.progress) as bar:
             return jobs.generate(self._service, request, bar).runs
 
+    @_takes(ImportRequest)
+    def import_run(self, request: ImportRequest) -> str:
+        """Store another engine's log-probabilities as a run, and return its name.
+
+        `file` is anything that `ingest` takes as a corpus, such as a list of dicts. The other
+        arguments are the options of `tailwh import`.
+        """
+        from tailwh import jobs
+        from tailwh.output.progress import ProgressBar
+
+        with ProgressBar(visible=request.progress) as bar:
+            return jobs.import_run(self._service, request, bar).runs[0]
+
     def pair(
         self,
         run: str,
@@ -167,6 +182,27 @@ class Warehouse:
             notice(remark)
         return frame
 
+    def table(
+        self,
+        name: str | os.PathLike[str],
+        /,
+        format: str = "table",
+        *,
+        runs: Runs = None,
+        labels: Mapping[str, str] | None = None,
+        **parameters: Any,
+    ) -> str:
+        """An analysis as `tailwh query --format` prints it, such as "latex" or "markdown"."""
+        from tailwh.output.destination import Destination
+
+        header, text = self._service.analysis(os.fspath(name)).header, io.StringIO()
+        Inventory(self._service.store).require_runs(list(labels or ()))
+        shown = Destination(format, None, False, header.get("Table"), labels or {}, stream_to=text)
+        table = self._service.query(os.fspath(name), _listed(runs), parameters, shown.write)
+        for remark in remarks(table.columns, table.rows):
+            notice(remark)
+        return text.getvalue()
+
     def sql(self, text: str) -> "pl.DataFrame":
         """Run SQL over the views, such as `runs`, `documents`, `tokens`, `words` and `spectra`."""
         return self._service.sql(text, _frame)
@@ -184,6 +220,10 @@ class Warehouse:
         size: tuple[float, float] | None = None,
         title: str | None = None,
         labels: Mapping[str, str] | None = None,
+        log: str | None = None,
+        x_label: str | None = None,
+        y_label: str | None = None,
+        panel: int | str | Sequence[int | str] | None = None,
         **parameters: Any,
     ) -> "Figure":
         """An analysis's picture. `size` is in inches, and `labels` has other names for runs."""
@@ -198,21 +238,27 @@ class Warehouse:
         table = self._service.query(os.fspath(name), _listed(runs), parameters, Table.fetch)
         for remark in remarks(table.columns, table.rows):
             notice(remark)
-        return plots.figure(analysis, table, inventory, size=size, title=title, labels=labels)
+        look = {"size": size, "title": title, "labels": labels, "log": log, "panel": panel}
+        return plots.figure(
+            analysis, table, inventory, notice, x_label=x_label, y_label=y_label, **look
+        )
 
     def show(
         self,
         run: str,
         doc: int,
         *,
-        by: str = "surprisal",
+        against: str | None = None,
+        at: int | None = None,
+        span: int | None = None,
+        by: str | None = None,
         cut: str | None = None,
         temperature: float | None = None,
     ) -> "Page":
         """A document with its tokens coloured. A notebook displays it; it has `html` and `save`."""
-        from tailwh.report.viewer import View
+        from tailwh.report.viewer import Asked, View
 
-        return View(self._service, run, doc, by, cut, temperature).page()
+        return View(self._service, Asked(run, doc, against, at, span, by, cut, temperature)).page()
 
     def export(
         self, path: str | os.PathLike[str], *, runs: Runs = None, analysis: Runs = None

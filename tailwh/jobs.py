@@ -8,6 +8,8 @@ from tailwh import upkeep
 from tailwh.ingest.corpus.sides import open_sides
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.ingest.jobs.generate.request import GenerationRequest
+from tailwh.ingest.jobs.imports.records import open_records
+from tailwh.ingest.jobs.imports.request import ImportRequest
 from tailwh.ingest.jobs.replay.request import PairRequest, ReplayRequest
 from tailwh.ingest.model.files import find_model
 from tailwh.ingest.request import Request
@@ -96,6 +98,16 @@ def generate(service: Service, request: GenerationRequest, observer: Observer) -
 
     generation = Generation(service.store, request, corpus, observer)
     return _run(service, generation.run, _SMALL_PARTS_OF_SAMPLES)
+
+
+def import_run(service: Service, request: ImportRequest, observer: Observer) -> "Outcome":
+    Inventory(service.store)
+    observer.stage("Reading the records")
+    corpus = open_records(request, observer.notice)
+    _find_models([request.tokenizer], observer)
+    from tailwh.ingest.jobs.imports import command
+
+    return _run(service, lambda: command.import_run(service.store, request, corpus, observer))
 
 
 def pair(

@@ -10,6 +10,7 @@ import duckdb
 
 from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import Notify, TailwhError, first_line, unknown
+from tailwh.warehouse.relations import role
 from tailwh.warehouse.sql import analyses, catalog, notices
 from tailwh.warehouse.sql.analyses import Analysis
 from tailwh.warehouse.sql.notices import remarks
@@ -124,6 +125,17 @@ class Service:
                 raise KeyboardInterrupt from None
             raise
 
+    def for_analysis(self, session: Session, analysis: Analysis) -> Session:
+        """Without imported runs, where it needs their distributions."""
+        imported = [run.run for run in session.runs if role(run.manifest) == "imported"]
+        if not imported or analysis.takes_imported:
+            return session
+        said = f"{analysis.name} needs whole distributions, which an imported run lacks"
+        if len(imported) == len(session.runs):
+            raise TailwhError(f"{said}.\nScore it with: tailwh ingest --corpus run:{imported[0]}")
+        session.notify(f"{said}. Left out: {', '.join(imported)}.")
+        return session.without(imported)
+
     def _require_condition(self, session: Session, condition: Any) -> None:
         """Tries it alone, so that the error is about nothing else."""
         rows = "(SELECT t.*, '{}'::JSON AS meta FROM tokens t) tokens"
@@ -152,7 +164,9 @@ class Service:
         """`with_records` puts each document's original record before its row."""
         analysis = self.analysis(name)
         call = analysis.call(runs, parameters)
-        session = self.session(runs)
+        session = self.for_analysis(self.session(runs), analysis)
+        if "noise_floor" in analysis.header.get("Table", ""):
+            self.say(session, notices.about_floors(session.inventory, session.outputs))
         if "pairs" in analysis.required_views and not any(o.oracle_run for o in session.outputs):
             raise TailwhError(
                 f"{name} needs a run with an oracle.\n"

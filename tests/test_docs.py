@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tiny
 import typer
-from support import ROOT, contents
+from gguf_files import quantisable_model, write_gguf
+from support import ROOT, contents, require_llama
 
 from tailwh.cli import app
 
@@ -83,7 +84,18 @@ def stand_ins(tmp_path_factory):
             tokenizer,
         )
     shutil.copytree(root / "distilgpt2", root / "distilbert/distilgpt2")
-    (root / "docs").symlink_to(DOCS)
+    shutil.copytree(DOCS / "guides/data", root / "docs/guides/data")
+    rollouts = root / "docs/guides/data/rollouts.jsonl"
+    rollouts.write_text(
+        re.sub(r"(?<![.\d-])\d+(?=[,\]])", lambda m: str(int(m[0]) % 400), rollouts.read_text())
+    )
+    (root / "article.txt").write_text(tiny.PROSE[:2400])
+    (root / "gguf").mkdir()
+    for kind in ("F16", "Q8_0", "Q4_0"):
+        write_gguf(root / f"gguf/smol-{kind}.gguf", quantisable_model(), kind=kind)
+    for step in (0, 100, 1000):
+        tiny.make_model(seed=step).save_pretrained(root / f"out/checkpoint-{step}")
+    shutil.copytree(root / "gpt2", root / "pythia-31m")
     return root
 
 
@@ -104,6 +116,8 @@ def run_commands(cli, script):
 )
 def test_a_guides_commands_run(page, cli, wh, stand_ins, tmp_path, monkeypatch):
     monkeypatch.setattr("tailwh.ingest.corpus.memory._DEMO_CHARACTERS", 900)
+    if "quantisation" in page:
+        require_llama()
     shutil.copytree(stand_ins, tmp_path, symlinks=True, dirs_exist_ok=True)
     for language, code in re.findall(
         "```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL
@@ -116,6 +130,6 @@ def test_a_guides_commands_run(page, cli, wh, stand_ins, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["commands.md", "distributions.md", "generating.md"])
 def test_the_python_examples(page, wh, stand_ins, tmp_path):
     shutil.copytree(stand_ins, tmp_path, symlinks=True, dirs_exist_ok=True)
-    (example,) = examples(page, "python")
-    exec(example, {})
+    for example in examples(page, "python"):
+        exec(example, {})
     assert set(wh.runs()["status"]) == {"complete"}

@@ -50,6 +50,9 @@ def test_the_released_surface_is_a_floor(fixture, name, request, folder, cli):
             ours = {name: today[part][thing].get(name) for name in facts}
             for flag in ours.keys() & {"--prompt-field"}:
                 ours[flag][1] = False  # it may now be repeated
+            if thing == "show":  # still surprisal, unless there is a second run
+                facts = {name: fact for name, fact in facts.items() if name.strip("-") != "by"}
+                ours = {name: ours[name] for name in facts}
             assert ours == facts, (part, thing)
 
 

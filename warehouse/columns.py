@@ -153,6 +153,14 @@ PAIRS = [
     *_side("oracle_", "q"),
     Column("oracle_logprob_of_top1", "FLOAT", "ln q of p's most probable token", optional=True),
     Column("kl_reverse_by_decade", "FLOAT[]", "Σ p (ln p − ln q), by decade of p", optional=True),
+    Column("impossible_mass", "FLOAT", "Σ p where q is exactly 0", bounds=(0, 1), optional=True),
+    Column(
+        "impossible_mass_by_decade",
+        "FLOAT[]",
+        "The same by decade of p",
+        bounds=(0, 1),
+        optional=True,
+    ),
 ]
 SUPPORT_FLOOR = Column("support_floor", "DOUBLE", "The q under which a token counts as impossible")
 
@@ -202,7 +210,7 @@ RUNS = [
     Column("stride", "INTEGER", "The most new targets in a later window"),
     Column("start_token_id", "INTEGER", "The token put before each document, or NULL"),
     Column("start_every_window", "BOOLEAN", "Whether every window begins with that token"),
-    Column("dtype", "VARCHAR", "The precision of the model's body"),
+    Column("dtype", "VARCHAR", "The precision of the model's body; in llama.cpp, the file's type"),
     Column("seed", "BIGINT", "The seed of the sampled control"),
     Column("device", "VARCHAR", "The devices that computed its rows"),
     Column("batch_tokens", "INTEGER", "The largest batch setting used"),
@@ -219,7 +227,7 @@ RUNS = [
         "role",
         "VARCHAR",
         "scored for a corpus, generated for samples, real for their prompts' real continuations, "
-        "and judge for another model's scores of either",
+        "imported for another engine's log-probabilities, and judge for a model's scores of those",
     ),
     Column("made_from", "VARCHAR", "The run whose tokens it scores, or NULL"),
     Column(
@@ -228,6 +236,10 @@ RUNS = [
         "A hash that is equal for samples of one model on the same prompts, and their real run",
     ),
     Column("sampler_oracle_id", "VARCHAR", "The model_id of the oracle that the sampler used"),
+    Column(
+        "engine", "VARCHAR", "What ran the model: transformers, llama.cpp, function or imported"
+    ),
+    Column("impossible_tokens", "BIGINT", "Its gold tokens to which the model gives exactly 0"),
 ]
 
 VIEWS = {

@@ -1,6 +1,7 @@
 """Notices about stored runs, with the command that mends each."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from tailwh.warehouse.storage.outputs import Output
@@ -20,6 +21,29 @@ def _flags(options: dict[str, Any]) -> list[str]:
     return words
 
 
+def model_options(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Beside its name, what makes a run's model that one."""
+    options = {"tokenizer": manifest.get("tokenizer_source")}
+    if manifest.get("engine") == "llama.cpp":
+        settings = manifest["variations"]["engine_options"].items()
+        return options | {"engine_option": [f"{key}={value}" for key, value in settings]}
+    return options | {
+        "engine": "transformers" if manifest["model_source"].endswith(".gguf") else None,
+        "dtype": None if manifest["dtype"] == "float32" else manifest["dtype"],
+    }
+
+
+def floor_command(oracle: Output) -> str:
+    """What pairs a run with the same weights in another precision."""
+    manifest = oracle.manifest
+    dtype = "float32" if manifest["dtype"] in ("bfloat16", "float16") else "bfloat16"
+    name, where = f"{oracle.run}-{dtype}", {"warehouse": oracle.store.root}
+    model = model_options({**manifest, "engine": None, "dtype": dtype})
+    options = {"model": manifest["model"], **model, "corpus": f"run:{oracle.run}", "name": name}
+    commands = [["ingest", *_flags(options | where)], ["pair", name, oracle.run, *_flags(where)]]
+    return " && ".join(shlex.join(["tailwh", *words]) for words in commands)
+
+
 def refill_command(run: Output, keep: str) -> str:
     """What adds `keep` to a run: a command where one can be given, and otherwise advice."""
     manifest = run.manifest
@@ -36,7 +60,7 @@ def refill_command(run: Output, keep: str) -> str:
         "stride": None if manifest["stride"] == manifest["context"] else manifest["stride"],
         "no_bos": manifest["start_token_id"] is None,
         **manifest.get("text_options", {}),
-        "dtype": None if manifest["dtype"] == "float32" else manifest["dtype"],
+        **model_options(manifest),
         "seed": manifest["seed"] or None,
         "max_tokens": run.ledger.limit,
         "name": run.run,

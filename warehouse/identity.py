@@ -5,7 +5,9 @@ from typing import Any
 
 from tailwh.warehouse.hashing import digest
 
-_OF_THE_MODEL = ("edits_id", "behaviour", "rope_frequencies")  # the others are about the text
+# The other variations are about the text.
+_OF_THE_MODEL = {"edits_id", "behaviour", "rope_frequencies"}
+_OF_THE_MODEL |= {"engine", "engine_options", "engine_build"}
 
 
 def model_id(revision: str | None, dtype: str | None, variations: Mapping[str, Any] | None) -> str:

@@ -29,6 +29,8 @@ def made_from(run: Manifest) -> str | None:
 def role(run: Manifest) -> str:
     if serves(run) or run.get("on_samples"):
         return "judge"
+    if run.get("engine") == "imported":
+        return "imported"
     if run.get("sampler"):
         return "generated"
     return "real" if run.get("prompts_id") else "scored"
@@ -52,3 +54,14 @@ def sampler_oracle_id(run: Manifest) -> str | None:
 def has_words(run: Manifest) -> bool:
     """Whether its corpus was a table of words, each with fields of its own."""
     return "word_field" in (run.get("corpus_options") or {})
+
+
+def is_version_of(run: Manifest, oracle: Manifest) -> bool:
+    """Whether it seems to be the same model, as a quantised or converted copy is."""
+    sizes = [one.get("parameters") or 0 for one in (run, oracle)]
+    if role(run) != "scored" or not all(sizes):
+        return False
+    # A GGUF file may count tied weights twice.
+    return sizes[0] == sizes[1] or (
+        run.get("engine") == "llama.cpp" and max(sizes) < 1.5 * min(sizes)
+    )

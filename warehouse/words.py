@@ -27,10 +27,10 @@ WORDS_QUERY = """
     SELECT run, doc, word_pos, word, byte_start, byte_end, tokens, surprisal,
         CASE WHEN word IS NOT NULL AND (turn IS NULL OR turn = lead(turn) OVER w)
                 AND NOT is_glued AND lead(is_glued) OVER w IS NOT TRUE
-            THEN surprisal + before - coalesce(
+            THEN if(isinf(surprisal), surprisal, nullif(surprisal + before - coalesce(
                 closing,
                 CASE WHEN lead(first_pos) OVER w = last_pos + 1 THEN lead(opening) OVER w END
-            )
+            ), 'nan'::DOUBLE))
         END AS corrected_surprisal, entropy, meta
     FROM (
         SELECT run, doc, word_pos, any_value(word) AS word, min(byte_start) AS byte_start,

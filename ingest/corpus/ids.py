@@ -1,5 +1,6 @@
 """Documents that are given as token ids."""
 
+import re
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,11 @@ def _is_id(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63
 
 
+def _spelt_id(text: str) -> int | str:
+    """vLLM's server can write a token as token_id:42."""
+    return int(text[9:]) if re.fullmatch(r"token_id:[0-9]{1,18}", text) else text
+
+
 def _take_ids(fields: Fields, field: str, flag: str) -> Ints:
     values = fields.take_list(field, flag, "token ids")
     if len(values) > records.MAX_CHARACTERS:
@@ -22,6 +28,7 @@ def _take_ids(fields: Fields, field: str, flag: str) -> Ints:
     if set(map(type, values)) == {int} and min(values) >= 0 and max(values) < 2**63:
         return np.array(values, np.int64)
     values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+    values = [_spelt_id(value) if isinstance(value, str) else value for value in values]
     for index, value in enumerate(values):
         if not _is_id(value):
             is_short = isinstance(value, float | None) or (
@@ -39,7 +46,7 @@ def read_ids(fields: Fields, field: str, prompt_field: str | None) -> Document:
     where = fields.where
     ids = _take_ids(fields, field, "--ids-field")
     prompt_ids = _take_ids(fields, prompt_field, "--prompt-ids-field") if prompt_field else None
-    if not len(ids):
+    if not len(ids) and prompt_ids is None:
         fields.notices.once("no ids", f"{where} has no ids. It counts as an empty document.")
     mask: Any = fields.rest.get("attention_mask")
     if (isinstance(mask, list) or is_array(mask)) and 0 in mask:

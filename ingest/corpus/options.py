@@ -16,6 +16,7 @@ Name = str | None
 SCORED_OPTIONS = ("text_field", "messages_field", "ids_field", "word_field")
 FIELD_OPTIONS = frozenset(
     {*SCORED_OPTIONS, "prompt_field", "prompt_ids_field", "group_field", "space_field"}
+    | {"logprobs_field"}
 )
 UNASKED_FIELDS = ("text", "messages", "conversations")
 
@@ -65,6 +66,7 @@ class ReadOptions(Options):
     ] = None
     ids_field: Annotated[Name, _field("A field of token ids, scored as they are.")] = None
     prompt_ids_field: Annotated[Name, _field("A field of token ids that are context only.")] = None
+    logprobs_field: Name = None  # only for an import
     word_field: Annotated[Name, _field("The field of a table with one word per row.")] = None
     group_field: Annotated[
         str | Sequence[str] | None, Option("Corpus", "G", _GROUP, _NAMES, list[str])

@@ -138,6 +138,8 @@ def reduce_pairs(
         "crossover_mass_reverse": _crossover(log_p, p - q),
         "model_mass_by_decade": _histogram(decade, p, DECADES),
         "oracle_mass_by_decade": _histogram(decade, q, DECADES),
+        "impossible_mass": _sum_where(oracle.isneginf(), p),
+        "impossible_mass_by_decade": _histogram(decade, p * oracle.isneginf(), DECADES),
         "outside_mass": _sum_where(outside, p),
         "support_threshold": torch.where(outside, p, 0).amax(1),
         "support_cut_mass": _sum_where(cut, p),

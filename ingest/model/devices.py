@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -128,6 +129,12 @@ def weight_bytes(parameters: int, dtype: str) -> int:
     return int(parameters * getattr(torch, dtype).itemsize)
 
 
+def room_for_weights(gpus: list[Gpu]) -> float:
+    if gpus:
+        return _WEIGHT_SHARE * sum(gpu.memory for gpu in gpus)
+    return float(psutil.virtual_memory().total / 4)
+
+
 def place(device: str, sizes: list[int]) -> list[Placement]:
     """Models of these many bytes, on as few GPUs as hold them, and each on one if it can be."""
     if device != "cuda":
@@ -189,7 +196,7 @@ def choose_block_rows(
 ) -> int:
     """Rows that are batched together, and lost together in a crash."""
     work = _BLOCK_WORK.get(kind_of(device), _GPU_BLOCK_WORK)
-    rows = _power_of_two(work / parameters / overlap, 1, 2**17)
+    rows = _power_of_two(work / max(parameters, 1) / overlap, 1, 2**17)
     if kind_of(device) != "cuda":
         return rows
     batch_rows = math.ceil((batch_tokens or _MOST_BATCH) / overlap)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -82,6 +82,9 @@ class Engine(ABC):
 class Model(ABC):
     """A model before it is loaded: its identity, its tokenizer and its limits."""
 
+    engine: ClassVar[str] = "transformers"
+    can_generate: ClassVar[bool] = True
+
     label: str
     version: str  # of its weights
     tokenizer: Any  # from transformers
@@ -97,6 +100,8 @@ class Model(ABC):
     cached_numbers: int = 0  # the keys and values that generation keeps for each token
     context_limit: int | None = None
     stated_limit: int | None = None  # without what scaled RoPE adds
+    file_bytes: int | None = None  # of a GGUF file
+    tokenizer_source: str | None = None  # where --tokenizer gave it one
 
     @property
     def id(self) -> str:
@@ -104,10 +109,17 @@ class Model(ABC):
         return model_id(self.version, self.dtype, self.variations)
 
     @property
+    def name(self) -> str:
+        return Path(self.label).name.lower().removesuffix(".gguf") or "model"
+
+    @property
     def stem(self) -> str:
         """For the names of its runs."""
-        name = Path(self.label).name.lower().removesuffix(".gguf") or "model"
-        return name if self.dtype == "float32" else f"{name}-{self.dtype}"
+        return self.name if self.dtype == "float32" else f"{self.name}-{self.dtype}"
+
+    @property
+    def weight_bytes(self) -> int:
+        return devices.weight_bytes(self.parameters, self.dtype)
 
     def end_ids(self) -> list[int]:
         """The tokens with which its makers say that a sample may end."""
@@ -121,8 +133,7 @@ class Model(ABC):
 
 
 def placements(models: Sequence[Model], device: str) -> list[devices.Placement]:
-    sizes = [devices.weight_bytes(model.parameters, model.dtype) for model in models]
-    chosen = devices.place(device, sizes)
+    chosen = devices.place(device, [model.weight_bytes for model in models])
     for index, model in enumerate(models):
         # A model in memory stays on its GPU, unless it is the first and another was asked for.
         is_on_gpu = devices.kind_of(model.loaded_on or "") == devices.kind_of(device) == "cuda"

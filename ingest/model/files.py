@@ -1,5 +1,6 @@
 """From a model's name to its files' identity, without importing torch."""
 
+import glob
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from tailwh.ingest.hashing import hash_file
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.hashing import digest
 
-_PYTHIA_SIZES = ["14m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b"]
+_PYTHIA_SIZES = ["14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b"]
 SHORT_NAMES = {
     hub_id.split("/")[1].lower(): hub_id
     for hub_id in [
@@ -49,6 +50,11 @@ class ModelFiles:
         """For `from_pretrained`."""
         return {"revision": self.commit} | ({"gguf_file": self.gguf} if self.gguf else {})
 
+    @property
+    def gguf_bytes(self) -> int | None:
+        path = self.gguf and self.path_of(self.gguf)
+        return sum(part.stat().st_size for part in _parts(path)) if path else None
+
     def path_of(self, name: str) -> Path | None:
         """One of the model's files, if it has that one."""
         from huggingface_hub import errors, hf_hub_download
@@ -60,6 +66,12 @@ class ModelFiles:
             return Path(hf_hub_download(self.location, name, revision=self.commit))
         except errors.EntryNotFoundError:
             return None
+
+
+def _parts(path: Path) -> list[Path]:
+    """A large GGUF file may be split, and is then named by its first part."""
+    stem, split, count = path.name.rpartition("-00001-of-")
+    return sorted(path.parent.glob(f"{glob.escape(stem)}-?????-of-{count}")) if split else [path]
 
 
 @contextmanager
@@ -119,7 +131,9 @@ def _in_file(name: str, path: Path) -> ModelFiles:
         is_gguf = file.read(4) == b"GGUF"
     if not is_gguf:
         raise TailwhError(f"{name} is a file, but no GGUF file. Give the model's folder.")
-    return ModelFiles(str(path.parent.resolve() / path.name), None, hash_file(path), gguf=path.name)
+    first, *others = map(hash_file, _parts(path))
+    version = digest([first, *others]) if others else first
+    return ModelFiles(str(path.parent.resolve() / path.name), None, version, gguf=path.name)
 
 
 def _in_folder(name: str, folder: Path) -> tuple[ModelFiles, Path]:

@@ -1,18 +1,39 @@
 """How models are loaded."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from tailwh.ingest.options import Option, Options, one_of
+from tailwh.ingest.model.llamacpp.settings import Settings
+from tailwh.ingest.options import Option, Options, key_values, one_of
 
 DTYPE = one_of("dtype", "float32", "bfloat16", "float16")
+_ENGINES = one_of("engine", "transformers", "llama.cpp")
+_ENGINE = "What runs a GGUF file: llama.cpp (default) or transformers."
+_OPTION = "For llama.cpp, such as cache-type-k=q4_0 or n-gpu-layers=20. Repeatable."
+_TOKENIZER = "A model whose tokenizer serves a checkpoint that has none, or a GGUF file."
+
+
+def _settings(given: Any) -> Settings:
+    if not isinstance(given, Mapping):
+        given = key_values([given] if isinstance(given, str) else given or [], "--engine-option")
+    return Settings.of(given)
+
+
+def _check_settings(_: str, given: Any) -> None:
+    _settings(given)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
     """The options that every command with a model takes."""
 
-    tokenizer: Any = None
+    tokenizer: Annotated[Any, Option("Models", "M", _TOKENIZER, typed_as=str)] = None
+    engine: Annotated[str | None, Option("Models", "E", _ENGINE, _ENGINES)] = None
+    engine_option: Annotated[
+        Mapping[str, Any] | str | Sequence[str] | None,
+        Option("Models", "KEY=VALUE", _OPTION, _check_settings, list[str]),
+    ] = None
     dtype: Annotated[
         str | None,
         Option("Models", "TYPE", "float32 (default, if it fits), bfloat16 or float16.", DTYPE),
@@ -26,3 +47,7 @@ class ModelOptions(Options):
     device: Annotated[str | None, Option("Hardware", "D", "Default: cuda, else mps, else cpu.")] = (
         None
     )
+
+    @property
+    def engine_settings(self) -> Settings:
+        return _settings(self.engine_option)

@@ -65,18 +65,15 @@ class KeepOptions(Options):
         return [*sorted(kinds), "boundaries"]  # a few bytes, and words need them
 
 
-def add_labels(run: Output, labels: dict[str, Any]) -> None:
-    ledger = run.reloaded().ledger
-    ledger.add_notes(labels=ledger.notes.get("labels", {}) | labels)
+def add_labels(run: Output, labels: dict[str, Any], *, replacing: bool = True) -> None:
+    if labels:
+        ledger = run.reloaded().ledger
+        known = ledger.notes.get("labels", {})
+        ledger.add_notes(labels=known | labels if replacing else labels | known)
 
 
-def claim_kept(
-    run: Output, options: KeepOptions, eos_id: int | None, *, labelled: bool = True
-) -> list[Output]:
-    """Also stores the run's labels."""
+def claim_kept(run: Output, options: KeepOptions, eos_id: int | None) -> list[Output]:
     ledger = run.reloaded().ledger
-    if labelled and options.labels:
-        add_labels(run, options.labels)
     has = Inventory(run.store).companions(run.run)
     # Boundaries are claimed last, so a run without them was interrupted before it had chosen.
     new = "boundaries" not in has and not ledger.commits

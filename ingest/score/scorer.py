@@ -18,7 +18,7 @@ from tailwh.ingest.readers import Reader
 from tailwh.ingest.request import Request
 from tailwh.ingest.score.batches import Batch, plan_batches, uniforms
 from tailwh.ingest.score.results import Results
-from tailwh.ingest.types import Advance, Ints, Measure, Scores, Task, Window
+from tailwh.ingest.types import Advance, Ints, Measure, Result, Scores, Task, Window
 from tailwh.warehouse.errors import Notify, TailwhError
 from tailwh.warehouse.storage import ranges
 
@@ -115,6 +115,20 @@ class Scorer:
                 self._score_batch(Batch(windows), measures, results)
         begun = [measure for measure, wanted in task.wanted.items() if wanted[0][0] == 0]
         return self.finish(results, begun, self.batch_tokens)
+
+    def logits_in_order(
+        self, index: int, windows: list[Window], wanted: list[ranges.Range]
+    ) -> Iterator[Result]:
+        """For an engine with no separate head, whose logits for a whole block would not fit."""
+        for window in self._sharing.separate_closings(windows):
+            if len(window.scored) and _any_wanted([window], wanted):
+                batch = Batch([window])
+                chunks = self._chunks(len(batch.places))
+                places = [batch.places[some] for some in chunks]
+                with torch.inference_mode():
+                    reading = self._read(index, batch, [*places, batch.closing_places])
+                for some in chunks:
+                    yield Result(batch.rows[some], next(reading).float().cpu().numpy())
 
     def finish(self, results: Results, begun: Collection[Measure], batch_tokens: int) -> Scores:
         """`begun` are the outputs whose first row is among the results."""

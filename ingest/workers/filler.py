@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from importlib.util import find_spec
@@ -29,7 +29,7 @@ class Hardware(NamedTuple):
 
 
 def choose_hardware(
-    device: Any, workers: int | None, ray: str | None, stack: ExitStack, models: Iterable[Any] = ()
+    device: Any, workers: int | None, ray: str | None, stack: ExitStack, models: Sequence[Any] = ()
 ) -> Hardware:
     """`models` are as the user gave them. The first one that is in memory decides the device."""
     in_memory = [model for model in models if hasattr(model, "device")]
@@ -37,7 +37,7 @@ def choose_hardware(
         own = str(in_memory[0].device) if in_memory and device is None else None
         chosen = own or devices.choose_device(device)
         return Hardware(chosen, devices.gpus(chosen))
-    if in_memory:
+    if in_memory or any(map(callable, models)):
         raise TailwhError("Workers load models by name. Save the model and pass its folder.")
     launcher: Launcher
     imported = sys.modules.get("ray")

@@ -13,6 +13,7 @@ from tailwh.ingest.types import Columns, Measure, Scores
 from tailwh.ingest.write import states, tables
 from tailwh.ingest.write.committer import Rows
 from tailwh.ingest.write.tables import Span
+from tailwh.warehouse.kinds import STORED
 from tailwh.warehouse.spectra import tiers
 from tailwh.warehouse.storage.outputs import Output
 from tailwh.warehouse.storage.parts import to_table
@@ -48,11 +49,14 @@ class Writer:
         if self._kind == "states" and span.start == 0:
             made["head"] = states.head_columns(scores.heads[self._measure.models[0]])
         arrow = {n: pa.table(made[n]) if self._output.view else to_table(n, made[n]) for n in made}
-        return Rows(self._output, arrow, span.summary() | scores.facts(self._measure) | self._marks)
+        summary = span.summary() | scores.facts(self._measure) | self._marks
+        if "tokens" in arrow:
+            summary["impossible"] = int(np.isinf(arrow["tokens"]["gold_logprob"].to_numpy()).sum())
+        return Rows(self._output, arrow, summary)
 
     def _columns(self, span: Span, scores: Scores) -> Columns:
         table = scores.result(self._measure, span.start, span.end).values
-        if self._kind in ("tokens", "pairs"):
+        if self._kind in ("tokens", "pairs") and "entropy" in table.column_names:
             self._refuse(span, table["entropy"].is_null().to_numpy())
         return span.keys | dict(zip(table.column_names, table.columns, strict=True))
 
@@ -68,6 +72,9 @@ class Writer:
         assert span.block
         columns = self._columns(span, scores) | tables.text_columns(span.block, *span[:2])
         columns["token"] = self._texts(columns["token_id"])
+        if "top1_id" not in columns:  # imported, with no distribution
+            nulls = pa.nulls(len(columns["doc"]))
+            return {"tokens": {column.name: nulls for column in STORED["tokens"]} | columns}
         columns["top1_token"] = self._texts(columns["top1_id"].to_numpy())
         return {"tokens": columns}
 

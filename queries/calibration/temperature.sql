@@ -4,7 +4,8 @@
 --   it is the text heated by inverse_temperature. Where exact is true, this is the maximum of the
 --   likelihood under the spectra, from 1/8 to 8. Elsewhere it interpolates stored power sums from
 --   ½ to 2, which adds an error of up to about 1% that the interval leaves out. A fit at the end of
---   its range is marked extrapolated, and has no interval.
+--   its range is marked extrapolated, and has no interval. No temperature changes a probability of 0,
+--   so impossible tokens are left out.
 -- Formula: The T that maximises the mean of ln g / T − ln Σ p^(1/T).
 -- Table: run, subset, tokens, temperature, ci_low, ci_high, control_temperature, extrapolated, exact
 -- Chart: y=temperature y_label="best temperature" control=control_temperature null=1
@@ -12,12 +13,12 @@
 CREATE MACRO temperature(
     runs := NULL, "by" := NULL, cluster := NULL, exact := NULL, positions := 100000, "where" := NULL
 ) AS TABLE
-WITH spectral AS NOT MATERIALIZED (FROM _for_exact(runs, exact, positions, "by", cluster, "where")),
+WITH spectral AS NOT MATERIALIZED (FROM _for_exact(runs, exact, positions, "by", cluster, "where") WHERE isfinite(gold_logprob)),
 clusters AS (
     SELECT stratum, cluster_id, count(*) AS n, -sum(gold_logprob) AS loss, -sum(sample_logprob) AS control_loss,
         sum(entropy) AS h, sum(varentropy) AS w, 2 * sum(ln(power_half)) AS half,
         -sum(ln(simpson)) AS two, -sum(ln(power3)) / 2 AS three
-    FROM _exact_or_sampled('spectral', runs, exact, positions, "by", cluster, "where") WHERE entropy IS NOT NULL
+    FROM _exact_or_sampled('spectral', runs, exact, positions, "by", cluster, "where") WHERE entropy IS NOT NULL AND isfinite(gold_logprob)
     GROUP BY stratum, cluster_id, is_exact QUALIFY is_exact = bool_or(is_exact) OVER (PARTITION BY stratum)
 ),
 fits AS (

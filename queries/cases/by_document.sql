@@ -6,6 +6,7 @@
 -- Note: gap is gold − expected probability: above 0 the model is too flat, and below 0 too sure.
 -- Parameter sort: A column; with a minus before it, the largest come first.
 -- Parameter limit: How many rows per run.
+-- Imported: yes
 -- Table: run, subset, doc, tokens, loss, gap, ci_low, ci_high, control_gap, opening
 -- Chart: y=gap y_label="gold − expected probability" x=loss x_label="the document's loss (nats)"
 --   null=0 style=scatter
@@ -33,7 +34,7 @@ ranked AS (
     SELECT *, row_number() OVER (PARTITION BY run ORDER BY key, doc, stratum) AS place
     FROM keyed QUALIFY _within_limit(place, "limit")
 ),
-openings AS (SELECT run, doc, left(text, 24) AS opening FROM _documents WHERE _selected(run, runs))
+openings AS (SELECT run, doc, opening FROM _openings_of(runs))
 SELECT run, doc, tokens, seen.value AS gap, seen.se, seen.ci_low, seen.ci_high,
     control.value AS control_gap, control.se AS control_gap_se,
     control.ci_low AS control_gap_ci_low, control.ci_high AS control_gap_ci_high,

@@ -11,7 +11,7 @@
 -- Table: run, subset, token, loss_share, loss, gold_count, model_count, gap, ci_low, ci_high
 -- Section: 9.4 Overconfidence
 CREATE MACRO by_token(runs := NULL, top := 25, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
-WITH known AS NOT MATERIALIZED (FROM sliced('tokens', runs, "by", cluster, "where" := "where") WHERE gold_logprob IS NOT NULL),
+WITH known AS NOT MATERIALIZED (FROM sliced('tokens', runs, "by", cluster, "where" := "where") WHERE gold_logprob + simpson IS NOT NULL),
 costs AS (
     SELECT run, subset, token_id, any_value(token) AS token, -avg(gold_logprob) AS loss, sum(gold_prob - simpson) AS gold,
         nullif(sum(gold_logprob) / sum(sum(gold_logprob)) OVER (PARTITION BY run, subset), 'nan'::DOUBLE) AS loss_share

@@ -5,7 +5,7 @@
 -- Formula: The positions with the largest max p − g.
 -- Parameter top: How many errors per run.
 -- Table: run, doc, pos, preceding, predicted, token, top1_mass, gold_prob
--- Section: 9.2 Overconfidence
+-- Section: 25.3 Cases to look at
 CREATE MACRO confident_errors(runs := NULL, top := 20, "where" := NULL) AS TABLE
 WITH worst AS (
     SELECT run, unnest(max_by(

@@ -10,8 +10,10 @@
 -- Parameter sort: A column; with a minus before it, the largest come first.
 -- Parameter limit: How many documents per run.
 -- Parameter k: The share of tokens in min_k.
+-- Imported: yes
 -- Table: run, doc, tokens, loss, min_k, fast_detect_gpt, log_rank_ratio, opening
 -- Chart: y=fast_detect_gpt y_label="Fast-DetectGPT" x=loss x_label="the document's loss (nats)" style=scatter
+-- Section: 25.4 Cases to look at
 CREATE MACRO document_scores(runs := NULL, sort := 'doc', "limit" := NULL, k := 0.2, "where" := NULL) AS TABLE
 WITH sums AS (
     SELECT run, doc, count(*) AS tokens, -avg(gold_logprob) AS loss,
@@ -41,5 +43,5 @@ ranked AS (
     FROM keyed QUALIFY _within_limit(place, "limit")
 )
 SELECT run, doc, ranked.tokens, loss, perplexity, bits_per_byte, min_k, fast_detect_gpt, log_rank_ratio,
-    left(text, 24) AS opening, meta
-FROM ranked JOIN (FROM _documents WHERE _selected(run, runs)) USING (run, doc) ORDER BY run, place;
+    opening, meta
+FROM ranked JOIN _openings_of(runs) USING (run, doc) ORDER BY run, place;

@@ -7,6 +7,7 @@
 -- Formula: margin is the mean of Σ ln g over the good sentence, less that over the bad one.
 -- Needs: both runs from ingest --good-field and --bad-field
 -- Parameter per_token: Whether to divide each sum by its sentence's tokens.
+-- Imported: yes
 -- Table: run, versus, subset, pairs, accuracy, ci_low, ci_high, margin
 -- Chart: y=accuracy y_label="share of pairs with the good sentence likelier" null=0.5
 -- Section: 9.5 Minimal pairs

@@ -2,24 +2,27 @@
 -- Grain: pair of runs and position
 -- Reading: Where the runs are a pair, the positions with the largest kl, which is from the oracle to the
 --   model. Otherwise kl is NULL, and they are those with the largest diff. preceding is the context,
---   token the one that came, and top_a and top_b each run's top guess. A list of cases, so it has no
+--   token the one that came, and top_a and top_b each run's top guess. Two runs with one oracle are
+--   compared with each other only if that is not chosen. A list of cases, so it has no
 --   intervals.
 -- Formula: kl is Σ q ln(q/p), and diff is ln g for run_b less that for run_a.
 -- Needs: two runs on the same tokens
 -- Parameter top: How many positions per pair.
+-- Imported: yes
 -- Table: run_a, run_b, doc, pos, preceding, token, top_a, top_b, kl, diff
+-- Section: 25.1 Cases to look at
 CREATE MACRO worst_positions(runs := NULL, top := 20, "where" := NULL) AS TABLE
-WITH texts AS (FROM _texts_of(runs)),
-shared AS (
-    SELECT a.run AS run_a, b.run AS run_b, doc FROM texts a JOIN texts b USING (doc, text_id, cutting)
-    WHERE _comes_before(a.run, b.run, runs) AND _require_count(top, 'top', 100000)
-),
+WITH shared AS (FROM _same_tokens(runs) WHERE _require_count(top, 'top', 100000)),
+stored AS (SELECT DISTINCT run AS model, oracle_run FROM _pairs WHERE _selected(run, runs) AND _selected(oracle_run, runs)),
 -- Of a pair in both directions, the one with run_a as the model.
 paired AS (
-    SELECT run AS model, oracle_run, if(_comes_before(run, oracle_run, runs), run, oracle_run) AS run_a,
-        if(run_a = run, oracle_run, run) AS run_b
-    FROM (SELECT DISTINCT run, oracle_run FROM _pairs WHERE _selected(run, runs) AND _selected(oracle_run, runs))
+    FROM stored JOIN (SELECT DISTINCT run_a, run_b FROM shared) ON list_sort([run_a, run_b]) = list_sort([model, oracle_run])
     QUALIFY row_number() OVER (PARTITION BY run_a, run_b ORDER BY model <> run_a) = 1
+),
+-- In a sweep, two models with the same oracle are compared with that, unless they alone are chosen.
+unpaired AS (
+    FROM shared ANTI JOIN paired USING (run_a, run_b)
+    ANTI JOIN (SELECT a.model AS run_a, b.model AS run_b FROM stored a JOIN stored b USING (oracle_run)) USING (run_a, run_b)
 ),
 divergences AS NOT MATERIALIZED (
     SELECT run_a AS run, run_b, doc, pos, kl FROM _pairs p JOIN paired ON p.run = model AND p.oracle_run = paired.oracle_run
@@ -28,7 +31,7 @@ divergences AS NOT MATERIALIZED (
 sizes AS (
     SELECT run AS run_a, run_b, doc, pos, kl, kl AS size FROM _picked('divergences', runs, "where")
     UNION ALL SELECT run_a, run_b, a.doc, a.pos, NULL, abs(b.gold_logprob - a.gold_logprob)
-    FROM (FROM shared ANTI JOIN paired USING (run_a, run_b)) s
+    FROM unpaired s
     JOIN _picked_tokens(runs, "where") a ON a.run = run_a AND a.doc = s.doc
     JOIN (FROM _tokens WHERE _selected(run, runs)) b ON b.run = run_b AND b.doc = a.doc AND b.pos = a.pos AND b.token_id = a.token_id
     WHERE NOT isnan(b.gold_logprob - a.gold_logprob)

@@ -8,12 +8,16 @@
 -- Formula: change is the mean of the judge's loss less the sampler's, for the arm less for the pure
 --   samples.
 -- Needs: generated text (rows in steps)
--- Table: run, judge, subset, arm, judge_loss, sampler_loss, excess, change, ci_low, ci_high, verdict
--- Chart: y=change series=label facet=setup null=0 y_label="excess loss against pure, nats per token"
+-- Parameter metric: What change is of: loss, or mistakes or impossible as in gain_over_temperature.
+-- Table: run, judge, subset, arm, judge_loss, sampler_loss, excess, change, ci_low, ci_high, null_change,
+--   verdict
+-- Chart: y=change series=label facet=setup null=0 control=null_change control_label="a perfect model"
+--   y_label="change from pure samples: {metric}"
 -- Section: 18 Too much mass, or the wrong tokens
-CREATE MACRO interventions(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
+CREATE MACRO interventions(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL, metric := 'loss') AS TABLE
 WITH samples AS (FROM _judged_samples(runs, "by", cluster, "where")),
-arms AS (FROM _arms(runs)),
+measured AS (FROM _measured('samples', runs, metric)),
+arms AS (SELECT a.* FROM _arms(runs) a, _one_of(metric, 'metric', ['loss', 'mistakes', 'impossible'])),
 comparisons AS (SELECT judge_run, versus_judge_run AS versus FROM arms WHERE versus_judge_run IS NOT NULL),
 estimates AS (
     SELECT stratum, sum(n)::BIGINT AS tokens, sum(judge_loss) / sum(n) AS judge_loss, sum(sampler_loss) / sum(n) AS sampler_loss,
@@ -27,9 +31,9 @@ SELECT run, judge, arm, sampler, e.tokens, judge_loss, sampler_loss, sampler_ent
         ELSE _clear_verdict(difference, 'harms', 'helps') END AS verdict,
     a.versus, CASE WHEN arm = 'oracle' THEN 'the oracle' ELSE sampler END AS label,
     concat(setup, ': ' || e.stratum.subset) AS setup, judge_run, coalesce(d.in_blocks, e.stratum.in_blocks) AS in_blocks,
-    _warnings(doubt, e.stratum.warning) AS warning, e.stratum.subset,
-    if(arm = 'epsilon', null_difference.value, 0) AS null_change, experiment
+    _warnings(_warnings(doubt, e.stratum.warning), _zeros_warning(metric, impossible, judge, run)) AS warning, e.stratum.subset,
+    if(arm = 'epsilon', null_difference.value, 0) AS null_change, experiment, metric AS "metric"
 FROM arms a JOIN estimates e ON _is_about(e.stratum, run, judge_run)
-LEFT JOIN _excess_differences('samples', 'comparisons', cluster) d ON d.stratum = e.stratum AND d.versus = a.versus_judge_run
+LEFT JOIN _paired_changes('measured', 'comparisons', cluster) d ON d.stratum = e.stratum AND d.versus = a.versus_judge_run
 ORDER BY a.setup, a.versus, e.stratum.place,
     list_position(['pure', 'epsilon', 'oracle_mass', 'oracle_tail', 'oracle_head', 'oracle'], arm), split DESC, run;

@@ -5,6 +5,7 @@
 --   means no repetition. Longer documents repeat more: compare texts of like length.
 --   Only the scored text counts, which in a conversation is the assistant's.
 -- Formula: repN is 1 − (the distinct runs of N words in each document) / (all of them).
+-- Imported: yes
 -- Table: run, subset, documents, diversity, ci_low, ci_high, rep2, rep3, rep4
 -- Chart: y=diversity y_label="diversity: 1 means no repeated phrase"
 -- Section: 16.3 Generated text

@@ -6,6 +6,14 @@ SELECT run, doc, text_id, has_words, d.tokens < all_rows AS is_cut,
     hash(tokenizer_id, variations ->> 'special_tokens', prompt, source) AS cutting
 FROM _documents d JOIN runs USING (run) WHERE _selected(run, chosen);
 
+-- The documents in which two runs have the same tokens. A run that drew them comes first.
+CREATE MACRO _same_tokens(chosen) AS TABLE
+WITH _texts AS (
+    SELECT t.*, role NOT IN ('imported', 'generated') AS only_reads FROM _texts_of(chosen) t JOIN main.runs USING (run)
+)
+SELECT a.run AS run_a, b.run AS run_b, doc FROM _texts a JOIN _texts b USING (doc, text_id, cutting)
+WHERE a.only_reads < b.only_reads OR (a.only_reads = b.only_reads AND _comes_before(a.run, b.run, chosen));
+
 CREATE MACRO _has_several(chosen) AS (SELECT count(*) > 1 FROM runs WHERE _selected(run, chosen));
 
 -- For each pair of runs and each document of the same number and text, the stretch that both scored.

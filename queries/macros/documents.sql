@@ -19,6 +19,14 @@ CREATE MACRO _excerpt(text, low, high) AS decode(unhex(regexp_extract(
     '^(?:[89AB].)*((?:[0-7].|[CD]...|E.....|F.......)*)', 1
 )));
 
+-- A document's first scored words. In a conversation, others' words come before them.
+CREATE MACRO _openings_of(chosen) AS TABLE
+WITH _spoken AS (
+    SELECT run, doc, min(byte_start) AS low FROM _tokens WHERE _selected(run, chosen) AND pos = 0 AND turn IS NOT NULL GROUP BY run, doc
+)
+SELECT run, doc, meta, left(if(low > 0, _excerpt(text, low, low + 96), text), 24) AS opening
+FROM (FROM _documents WHERE _selected(run, chosen)) LEFT JOIN _spoken USING (run, doc);
+
 -- Each document as the record that it was read from, under the same field names.
 CREATE MACRO records(runs := NULL) AS TABLE
 WITH _named AS (

@@ -3,18 +3,18 @@
 
 -- Generated runs and their real continuations, once for each judge, or once if they have none.
 -- Here an experiment includes its judge.
-CREATE MACRO _texts(chosen) AS TABLE
+CREATE MACRO _texts(chosen, with_judges := true) AS TABLE
 WITH _sampled AS (FROM runs WHERE role = 'generated' AND _selected(run, chosen)),
 _made AS (
     FROM _sampled UNION ALL
     FROM runs WHERE role = 'real' AND (corpus_id, experiment) IN (SELECT (real_id, experiment) FROM _sampled)
 ),
 _judges AS (
-    SELECT j.run, j.judged_run, j.model, j.model_id, j.model_revision, j.variations ->> 'edits_id' AS edits, (
+    SELECT j.run, j.judged_run, j.model, j.model_id, j.model_revision, j.impossible_tokens, j.variations ->> 'edits_id' AS edits, (
         SELECT count(*) FROM (FROM _documents WHERE generated) theirs JOIN (FROM _documents WHERE generated) ours USING (doc, text_id)
         WHERE theirs.run = j.run AND ours.run = j.judged_run
     ) AS judged
-    FROM runs j JOIN _made r ON j.judged_run = r.run AND j.corpus_id = r.corpus_id
+    FROM runs j JOIN _made r ON j.judged_run = r.run AND j.corpus_id = r.corpus_id AND with_judges
 )
 SELECT r.run, r.role, r.model_id, r.sampler, r.sampler_oracle_id, r.prompts_id, r.seed, r.samples,
     coalesce(judged, r.documents) // coalesce(r.samples, 1) AS prompts,
@@ -25,7 +25,13 @@ SELECT r.run, r.role, r.model_id, r.sampler, r.sampler_oracle_id, r.prompts_id, 
     ) AS setup,
     CASE r.sampler WHEN 'pure' THEN 1 WHEN 'greedy' THEN 0
         ELSE TRY_CAST(regexp_extract(r.sampler, '^temperature=([^,]*)$', 1) AS DOUBLE) END AS temperature,
+    CASE WHEN r.role = 'real' THEN 'real text' WHEN temperature IS NOT NULL THEN 'temperature'
+        WHEN ends_with(r.sampler, ')') THEN regexp_replace(r.sampler, '\([^()]*\)$', '()')
+        ELSE regexp_replace(r.sampler, '=[^,]*$', '') END AS rule,
+    coalesce(printf('%g', temperature), regexp_extract(r.sampler, if(ends_with(r.sampler, ')'), '\(([^()]*)\)$', '=([^,]*)$'), 1)) AS setting,
+    coalesce(j.impossible_tokens, 0) AS impossible,
     _warnings(CASE
+        WHEN NOT with_judges THEN NULL
         WHEN j.run IS NULL THEN r.run || ' has no judge. Repeat its tailwh generate with --judge MODEL.'
         WHEN (j.model_revision = r.model_revision AND edits IS NOT DISTINCT FROM (r.variations ->> 'edits_id'))
             OR j.model_id = r.sampler_oracle_id OR (j.model_revision = r.sampler_oracle AND edits IS NULL)
@@ -39,8 +45,8 @@ CREATE MACRO _is_about(its, run, judge_run) AS its.run = run AND its.partner IS 
 
 -- Their tokens, each with the judge's loss. A judge with another tokenizer has rows for a stretch
 -- of bytes, and each of its tokens counts with the sampled token in which it ends.
-CREATE MACRO _judged_tokens(chosen) AS TABLE
-WITH _links AS (SELECT run, judge_run, role = 'real' AS is_real FROM _texts(chosen)),
+CREATE MACRO _judged_tokens(chosen, with_judges := true) AS TABLE
+WITH _links AS (SELECT run, judge_run, role = 'real' AS is_real FROM _texts(chosen, with_judges)),
 _drawn AS (
     SELECT run, doc, pos, byte_start, byte_end, entropy, samples, gold_logprob, gold_prob, gold_rank, sample_prob, sample_rank,
         -CASE WHEN is_real THEN gold_logprob ELSE sampler_logprob END AS sampler_loss,
@@ -65,48 +71,82 @@ _inside AS (
     WHERE byte_start >= low AND byte_start < high
 ),
 _shares AS (
-    SELECT run, judge_run, doc, pos, loss FROM _read WHERE same_ids
-    UNION ALL SELECT run, judge_run, doc, pos, 0 FROM _inside
-    UNION ALL SELECT r.run, r.judge_run, r.doc, d.pos, loss
+    SELECT run, judge_run, doc, pos, loss, same_ids FROM _read WHERE same_ids
+    UNION ALL SELECT run, judge_run, doc, pos, 0, false FROM _inside
+    UNION ALL SELECT r.run, r.judge_run, r.doc, d.pos, loss, false
     FROM (SELECT *, greatest(byte_end - 1, byte_start) AS last_byte FROM _read WHERE NOT same_ids) r
     ASOF JOIN (FROM _inside WHERE byte_end > byte_start) d
         ON r.judge_run = d.judge_run AND r.doc = d.doc AND r.last_byte >= d.byte_start
-    UNION ALL SELECT run, NULL, doc, pos, NULL FROM _drawn SEMI JOIN (FROM _links WHERE judge_run IS NULL) USING (run)
+    UNION ALL SELECT run, NULL, doc, pos, NULL, false FROM _drawn SEMI JOIN (FROM _links WHERE judge_run IS NULL) USING (run)
 )
 SELECT * EXCLUDE (byte_start, byte_end), judge_run AS _partner, judge_loss - sampler_loss AS excess,
-    -gold_logprob - sampler_loss AS null_excess -- with the model as its own judge
-FROM _drawn JOIN (SELECT run, judge_run, doc, pos, sum(loss) AS judge_loss FROM _shares GROUP BY ALL)
+    -gold_logprob - sampler_loss AS null_excess, -- with the model as its own judge
+    isinf(judge_loss) AS is_impossible, CASE WHEN same_ids THEN gold_logprob + judge_loss > ln(10) END AS is_mistake
+FROM _drawn JOIN (SELECT run, judge_run, doc, pos, same_ids, sum(loss) AS judge_loss FROM _shares GROUP BY ALL)
     USING (run, doc, pos)
 WHERE sampler_loss IS NOT NULL;
 
 -- Their sums for each sample, or for each block of a long one.
-CREATE MACRO _judged_samples(chosen, fields, cluster_field, condition) AS TABLE
-WITH _each_token AS (FROM _judged_tokens(chosen))
+CREATE MACRO _judged_samples(chosen, fields, cluster_field, condition, with_judges := true) AS TABLE
+WITH _each_token AS (FROM _judged_tokens(chosen, with_judges))
 SELECT stratum, cluster_id, doc // samples AS prompt, doc, min(t.pos) AS pos, count(*) AS n, sum(judge_loss) AS judge_loss,
-    sum(sampler_loss) AS sampler_loss, sum(sampler_entropy) AS entropy, sum(excess) AS excess, sum(null_excess) AS null_excess
+    sum(sampler_loss) AS sampler_loss, sum(sampler_entropy) AS entropy, sum(excess) AS excess, sum(null_excess) AS null_excess,
+    sum(is_impossible::INTEGER) AS impossible, sum(is_mistake::INTEGER) AS mistakes, count(is_mistake) AS comparable
 FROM sliced('_each_token', NULL, fields, cluster_field, false, condition) t
 GROUP BY stratum, cluster_id, prompt, doc, _block(doc, t.pos);
 
 -- The sums of those for each cluster.
 CREATE MACRO _judged_clusters(source) AS TABLE
-SELECT stratum, cluster_id, sum(COLUMNS(['n', 'judge_loss', 'sampler_loss', 'entropy', 'excess']))
+SELECT stratum, cluster_id, sum(COLUMNS(['n', 'judge_loss', 'sampler_loss', 'entropy', 'excess', 'null_excess', 'impossible']))
 FROM query_table(source) GROUP BY stratum, cluster_id;
 
--- Runs side by side, on the prompts that all of them have. `members` has a row (stratum, versus, member)
--- for each judge's run in the comparison of a stratum with `versus`. This gives each member's means
--- without each cluster in turn, as _leaving_out does.
+-- A run as a member of a comparison: its judge's run, or without a judge itself.
+CREATE MACRO _member(its) AS coalesce(its.partner, its.run);
+
+-- What samplers are compared by. `source` has _judged_samples. Summed, y / y_n is the `measure`, of which less
+-- is better, null_y / y_n that of a perfect model, and x / x_n the place `along` temperature's curve.
+CREATE MACRO _measured(source, chosen, measure, along := 'entropy', field := NULL, pattern := NULL) AS TABLE
+WITH _of_loss AS NOT MATERIALIZED (SELECT *, excess AS y, n AS y_n, null_excess AS null_y FROM query_table(source)),
+_of_mistakes AS NOT MATERIALIZED (SELECT *, mistakes AS y, comparable AS y_n, 0 AS null_y FROM query_table(source)),
+_of_impossible AS NOT MATERIALIZED (SELECT *, impossible AS y, n AS y_n, 0 AS null_y FROM query_table(source)),
+-- A whole sample counts with its first block.
+_openings AS NOT MATERIALIZED (
+    SELECT *, (pos = min(pos) OVER w)::INTEGER AS y_n, sum(impossible) OVER w > 0 AS is_spoilt
+    FROM query_table(source) WINDOW w AS (PARTITION BY stratum, doc)
+),
+_of_valid AS NOT MATERIALIZED (SELECT *, y_n * is_spoilt::INTEGER AS y, 0 AS null_y FROM _openings),
+_of_correct AS NOT MATERIALIZED (SELECT *, y_n * (NOT is_right)::INTEGER AS y, 0 AS null_y FROM _answered('_openings', chosen, field, pattern)),
+_chosen AS NOT MATERIALIZED (
+    FROM query_table(if(measure IN ('mistakes', 'impossible', 'valid', 'correct'), '_of_' || measure, '_of_loss'))
+),
+_at_entropy AS NOT MATERIALIZED (SELECT *, entropy AS x, n AS x_n FROM _chosen),
+_whole_samples AS NOT MATERIALIZED (SELECT stratum, prompt, doc, min(cluster_id) AS cluster_id FROM _chosen GROUP BY ALL),
+_at_diversity AS NOT MATERIALIZED (
+    SELECT c.*, if(row_number() OVER (PARTITION BY stratum, prompt ORDER BY doc, pos) = 1, held, 0) AS x_n, x_n * (1 - shared / held) AS x
+    FROM _chosen c LEFT JOIN _across_samples('_whole_samples', chosen, 2) USING (stratum, prompt)
+)
+SELECT stratum, cluster_id, prompt, doc, pos, n, entropy, x, x_n, y, y_n, null_y
+FROM query_table(if(along = 'diversity', '_at_diversity', '_at_entropy'));
+
+CREATE MACRO _zeros_warning(measure, impossible, judge, run) AS CASE WHEN measure = 'loss' AND impossible > 0 THEN format(
+    '{} rules out {} tokens of {}, so its loss is infinite. Ask with metric=impossible.', judge, impossible, run
+) END;
+
+-- Runs side by side, on the prompts that all of them have. `source` has _measured samples, and `members`
+-- a row (stratum, versus, member) for each run in the comparison of a stratum with `versus`. This gives each
+-- member's means without each cluster in turn, as _leaving_out does.
 CREATE MACRO _paired_means(source, members, cluster_field) AS TABLE
 WITH _sized AS (SELECT *, count(*) OVER (PARTITION BY stratum, versus) AS needed FROM query_table(members)),
 _shared AS (
     SELECT stratum, versus, prompt
-    FROM _sized JOIN (SELECT DISTINCT stratum.partner AS member, prompt FROM query_table(source)) USING (member)
+    FROM _sized JOIN (SELECT DISTINCT _member(stratum) AS member, prompt FROM query_table(source)) USING (member)
     GROUP BY stratum, versus, prompt HAVING count(*) = any_value(needed)
 ),
 _rows AS (
     SELECT m.stratum, m.versus, m.member, s.* EXCLUDE (stratum),
         count(DISTINCT s.prompt) OVER (PARTITION BY m.stratum, m.versus) AS prompts
     FROM _sized m JOIN _shared p USING (stratum, versus)
-    JOIN query_table(source) s ON s.stratum.partner = m.member AND s.prompt = p.prompt
+    JOIN query_table(source) s ON _member(s.stratum) = m.member AND s.prompt = p.prompt
         AND s.stratum.subset IS NOT DISTINCT FROM m.stratum.subset
 ),
 _clustered AS (
@@ -116,28 +156,28 @@ _clustered AS (
 ),
 -- A member that has no token in some cluster still needs a row for it.
 _sums AS (
-    SELECT stratum, versus, member, c.in_blocks, cluster_id, coalesce(sum(COLUMNS(['n', 'entropy', 'excess', 'null_excess'])), 0)
+    SELECT stratum, versus, member, c.in_blocks, cluster_id, coalesce(sum(COLUMNS(['n', 'x', 'x_n', 'y', 'y_n', 'null_y'])), 0)
     FROM (SELECT DISTINCT stratum, versus, in_blocks, cluster_id FROM _clustered) c JOIN _sized USING (stratum, versus)
     LEFT JOIN _clustered USING (stratum, versus, member, cluster_id)
     GROUP BY ALL
 )
-SELECT stratum, versus, member, member = stratum.partner AS is_own, in_blocks, left_out, n,
-    entropy / n AS entropy, excess / n AS excess, null_excess / n AS null_excess
+SELECT stratum, versus, member, member = _member(stratum) AS is_own, in_blocks, left_out, n,
+    x / x_n AS x, y / y_n AS y, null_y / y_n AS null_y
 FROM _leaving_out('_sums', 'stratum, versus, member, in_blocks');
 
--- `comparisons` has (judge_run, versus), two judges' runs. This gives the first's excess less the second's.
-CREATE MACRO _excess_differences(source, comparisons, cluster_field) AS TABLE
+-- `comparisons` has (judge_run, versus), two judges' runs. This gives the first's measure less the second's.
+CREATE MACRO _paired_changes(source, comparisons, cluster_field) AS TABLE
 WITH _strata AS (
     SELECT DISTINCT stratum, versus FROM query_table(source) JOIN query_table(comparisons) ON stratum.partner = judge_run
 ),
 _members AS (SELECT stratum, versus, stratum.partner AS member FROM _strata UNION SELECT stratum, versus, versus FROM _strata),
 _changes AS (
     SELECT stratum, versus, in_blocks, left_out, any_value(n) FILTER (is_own) AS n,
-        any_value(excess) FILTER (is_own) - any_value(excess) FILTER (member = versus) AS change,
-        any_value(null_excess) FILTER (is_own) - any_value(null_excess) FILTER (member = versus) AS null_change
+        any_value(y) FILTER (is_own) - any_value(y) FILTER (member = versus) AS change,
+        any_value(null_y) FILTER (is_own) - any_value(null_y) FILTER (member = versus) AS null_change
     FROM _paired_means(source, '_members', cluster_field) GROUP BY ALL
 )
-SELECT stratum, versus, in_blocks, _overall(n, left_out)::BIGINT AS tokens, _unbounded(_jackknife(change, left_out)) AS difference,
+SELECT stratum, versus, in_blocks, _overall(n, left_out)::BIGINT AS tokens, _unbounded(_if_finite(_jackknife(change, left_out))) AS difference,
     _jackknife(null_change, left_out) AS null_difference, _jackknife(change - null_change, left_out) AS beyond_null
 FROM _changes GROUP BY stratum, versus, in_blocks;
 
@@ -181,7 +221,7 @@ _members AS (
     UNION SELECT versus, versus_judge_run, experiment, 'pure', setup, versus, versus_judge_run FROM _based WHERE versus IS NOT NULL
     UNION FROM _oracle_itself
 )
-SELECT m.*, a.sampler, a.split, a.sampler_oracle_id, a.judge, a.prompts, a.seed, a.samples, _warnings(a.doubt, CASE WHEN versus IS NULL
+SELECT m.*, a.sampler, a.split, a.sampler_oracle_id, a.judge, a.prompts, a.seed, a.samples, a.impossible, _warnings(a.doubt, CASE WHEN versus IS NULL
     THEN a.run || ' has no pure samples to be compared with. Add --sampler pure.' END) AS doubt
 FROM _members m JOIN _all a ON a.run = m.run AND a.judge_run IS NOT DISTINCT FROM m.judge_run;
 

@@ -1,6 +1,7 @@
 -- The hypotheses that generated text tests. Each estimate is signed so that positive supports.
 CREATE MACRO _generation_hypotheses(chosen, fields, cluster_field, condition) AS TABLE
 WITH samples AS (FROM _judged_samples(chosen, fields, cluster_field, condition)),
+measured AS (FROM _measured('samples', chosen, 'loss')),
 arms AS (FROM _arms(chosen) WHERE starts_with(arm, 'oracle_')),
 -- Each generated run's oracle has a run of its own on those samples.
 oracles AS (SELECT made_from, model_id AS sampler_oracle_id, min(model) AS oracle FROM runs GROUP BY ALL),
@@ -19,18 +20,18 @@ found AS (
         {value: gain, se: se, ci_low: ci_low, ci_high: ci_high, df: NULL::BIGINT} AS bounds,
         CASE verdict WHEN 'better' THEN 'supported' WHEN 'worse' THEN 'refuted' ELSE verdict END AS verdict,
         'gain over temperature; judge ' || judge AS evidence, judge, NULL AS oracle,
-        printf(' With the model as its own judge the gain is %.3f.', null_gain) AS remark
+        printf(' With the model as its own judge the gain is %.3f.', null_gain) AS remark, null_gain AS null_estimate
     FROM gain_over_temperature(chosen, fields, cluster_field, condition) WHERE judge IS NOT NULL AND NOT contains(sampler, 'oracle')
     UNION ALL SELECT k, stratum.run, versus_run, stratum.subset, tokens, in_blocks, _warnings(doubt, stratum.warning), difference,
         _clear_verdict(difference, 'supported', 'refuted'), format(
             'excess loss: {}; oracle {}, judge {}',
             CASE k WHEN 5 THEN 'oracle_mass − oracle_tail' ELSE 'pure − corrected' END, coalesce(oracle, 'unnamed'), judge
-        ), judge, oracle, NULL
-    FROM _excess_differences('samples', 'comparisons', cluster_field) d
+        ), judge, oracle, NULL, 0
+    FROM _paired_changes('measured', 'comparisons', cluster_field) d
     JOIN comparisons c ON c.judge_run = d.stratum.partner AND c.versus = d.versus
     UNION ALL SELECT 6, run, judge_run, subset, tokens, in_blocks, warning,
         {value: effect, se: se, ci_low: ci_low, ci_high: ci_high, df: NULL::BIGINT} AS bounds,
-        _clear_verdict(bounds, 'supported', 'refuted'), 'excess loss: after tail − after head; judge ' || judge, judge, NULL, NULL
+        _clear_verdict(bounds, 'supported', 'refuted'), 'excess loss: after tail − after head; judge ' || judge, judge, NULL, NULL, 0
     FROM after_tail_tokens(chosen, 8, 1e-3, fields, cluster_field, condition) WHERE metric = 'excess' AND sampler IS NOT NULL
 )
 SELECT * EXCLUDE (judge, oracle, remark), [

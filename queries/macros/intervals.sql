@@ -95,6 +95,10 @@ CREATE MACRO _unpaired(a, b) AS _interval(
 CREATE MACRO _if(condition, bounds) AS list_transform([bounds], lambda _b:
     if(condition, _b, {value: _b.value, se: NULL, ci_low: NULL, ci_high: NULL, df: _b.df})
 )[1];
+-- A difference from something infinite says nothing of its size.
+CREATE MACRO _if_finite(bounds) AS list_transform([bounds], lambda _b:
+    if(isfinite(_b.value), _b, {value: NULL, se: NULL, ci_low: NULL, ci_high: NULL, df: _b.df})
+)[1];
 CREATE MACRO _if_enough(bounds, events) AS _if(events >= 10, bounds);
 
 CREATE MACRO _with_least_error(bounds, least_error) AS list_transform([bounds], lambda _b:

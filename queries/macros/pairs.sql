@@ -30,7 +30,8 @@ CREATE MACRO _decade_sums(masses) AS [
 
 CREATE MACRO _mass_by_decade(chosen, ratio, fields, cluster_field, condition) AS TABLE
 SELECT stratum, cluster_id, count(model_mass_by_decade[1]) AS n, _decade_sums(model_mass_by_decade) AS model_mass,
-    _decade_sums(oracle_mass_by_decade) AS oracle_mass, _decade_sums(mistakes) AS mistake_mass
+    _decade_sums(oracle_mass_by_decade) AS oracle_mass, _decade_sums(mistakes) AS mistake_mass,
+    _decade_sums(impossible_mass_by_decade) AS impossible_mass
 FROM (
     SELECT *, _for_ratio(ratio, mistake_mass_by_decade_c4, mistake_mass_by_decade, mistake_mass_by_decade_c100) AS mistakes
     FROM sliced('pairs', chosen, fields, cluster_field, false, condition)

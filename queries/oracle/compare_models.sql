@@ -7,6 +7,7 @@
 -- Formula: Each mean is over the shared text, and diff is the mean of the paired differences.
 -- Note: diff is mean_b − mean_a.
 -- Needs: two runs on the same text
+-- Imported: yes
 -- Table: run_a, run_b, subset, metric, tokens, mean_a, mean_b, diff, ci_low, ci_high
 -- Chart: y=diff y_label="second run − first run" null=0 facet=metric
 -- Section: 10.1 Better models

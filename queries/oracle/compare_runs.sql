@@ -7,6 +7,7 @@
 -- Formula: diff is mean_b − mean_a, and its variance is the sum of theirs.
 -- Note: diff is mean_b − mean_a.
 -- Needs: two runs
+-- Imported: yes
 -- Table: run_a, run_b, subset, metric, mean_a, mean_b, diff, ci_low, ci_high
 -- Chart: y=diff y_label="second run − first run" null=0 facet=metric
 CREATE MACRO compare_runs(runs := NULL, "by" := NULL, cluster := NULL, "where" := NULL) AS TABLE
@@ -23,7 +24,7 @@ differences AS (
         END AS doubt
     FROM means a JOIN means b USING (name)
     WHERE _comes_before(a.stratum.run, b.stratum.run, runs) AND a.stratum.subset IS NOT DISTINCT FROM b.stratum.subset
-        AND (a.tokenizer_id = b.tokenizer_id OR name = 'bits_per_byte')
+        AND name <> 'tail_mass' AND (a.tokenizer_id = b.tokenizer_id OR name = 'bits_per_byte')
 )
 SELECT of_a.run AS run_a, of_b.run AS run_b, metric, tokens_a + tokens_b AS tokens, tokens_a, tokens_b, mean_a, mean_b,
     difference.value AS diff, difference.se, difference.ci_low, difference.ci_high,

@@ -2,6 +2,7 @@
 -- Grain: run and hypothesis, and oracle where there are several
 -- Reading: evidence names the estimate, which is signed so that positive supports. The verdict is
 --   supported or refuted when the interval lies wholly on one side of 0, and otherwise undecided.
+--   null_estimate is what a perfect model would get, and a verdict must also go beyond that.
 --   Uniform mixing is also refuted by an interval wholly above its ceiling. versus is the other
 --   run that a row rests on, such as its oracle. explanation says the same in a sentence.
 --   Generated runs get the hypotheses about sampling, and the others only if they are named.
@@ -97,5 +98,5 @@ verdicts AS (
     UNION ALL BY NAME SELECT * REPLACE (k + 6 AS k) FROM _generation_hypotheses(runs, "by", cluster, "where")
 )
 SELECT run, hypothesis, verdict, evidence, versus, tokens, bounds.value AS estimate, bounds.se, bounds.ci_low, bounds.ci_high,
-    in_blocks, warning, explanation, is_exact IS TRUE AS exact, subset
+    in_blocks, warning, explanation, is_exact IS TRUE AS exact, subset, CASE WHEN estimate IS NOT NULL THEN coalesce(null_estimate, 0) END AS null_estimate
 FROM verdicts ORDER BY run, _natural(subset), subset, k, versus;

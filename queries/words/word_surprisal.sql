@@ -7,6 +7,7 @@
 -- Formula: surprisal is Σ −ln g over the word's tokens. corrected_surprisal adds ln B(before) − ln
 --   B(after), where B is the mass on tokens that begin a word.
 -- Parameter unit: nats or bits.
+-- Imported: yes
 -- Table: run, doc, word_pos, word, surprisal, corrected_surprisal, entropy
 CREATE MACRO word_surprisal(runs := NULL, unit := 'nats', "where" := NULL) AS TABLE
 WITH texts AS (

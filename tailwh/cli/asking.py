@@ -94,9 +94,17 @@ def shell(context: typer.Context, warehouse: WarehousePath = None) -> None:
 def show(
     run: Annotated[str, Argument(help="The run.")],
     doc: Annotated[int, Argument(help="The document's number, from 0.")],
+    against: Annotated[
+        str | None, Option(metavar="RUN", help="A second run on the same text, to compare with.")
+    ] = None,
+    at: Annotated[int | None, Option(metavar="POS", help="Open it at this position.")] = None,
+    span: Annotated[
+        int | None, Option(metavar="N", help="How many tokens to show. A page has up to 4,000.")
+    ] = None,
     by: Annotated[
-        str, Option(metavar="WHAT", help="Colour by surprisal, rank or entropy.")
-    ] = "surprisal",
+        str | None,
+        Option(metavar="WHAT", help="Colour by surprisal, rank, entropy, kl or difference."),
+    ] = None,
     cut: Annotated[
         str | None,
         Option(metavar="RULE[=X]", help="Mark what a rule would cut: [temperature=0.7,]top_p=0.9."),
@@ -113,10 +121,11 @@ def show(
     ] = None,
     warehouse: WarehousePath = None,
 ) -> None:
-    """Print a document with its tokens coloured."""
-    from tailwh.report.viewer import View
+    """Print a document with its tokens coloured, or compare two runs on it."""
+    from tailwh.report.viewer import Asked, View
 
-    View(Service(warehouse, notice), run, doc, by, cut, temperature).show(output, top)
+    asked = Asked(run, doc, against, at, span, by, cut, temperature)
+    View(Service(warehouse, notice), asked).show(output, top)
 
 
 def mauve(

@@ -9,6 +9,7 @@ from typer.core import TyperCommand, TyperGroup
 from tailwh.cli import asking, sharing, upkeep
 from tailwh.cli.doctor import doctor
 from tailwh.cli.generate import GenerateCommand, generate
+from tailwh.cli.importing import import_command
 from tailwh.cli.ingest import ingest
 from tailwh.cli.pair import pair_command
 from tailwh.cli.query import query
@@ -59,6 +60,7 @@ _BY_TASK: dict[str, list[Any]] = {
         words_command(),
         command_of(GenerateCommand, generate),
         pair_command,
+        import_command,
     ],
     "Ask": [
         asking.runs,

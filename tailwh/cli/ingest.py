@@ -13,6 +13,8 @@ from tailwh.warehouse.kinds import KEPT
 if TYPE_CHECKING:
     from tailwh.ingest.jobs.outcome import Outcome
 
+_SWEPT = ("step", "size_mb")
+
 
 def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> None:
     if outcome.scored.rows:
@@ -37,6 +39,17 @@ def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> No
             )
 
 
+def _next_question(request: Request, outcome: "Outcome") -> str:
+    labels = outcome.outputs[0].ledger.notes.get("labels", {})
+    if request.good_field:
+        return "minimal_pairs"
+    if len(request.models) > 2 and (label := next((k for k in _SWEPT if k in labels), None)):
+        return f"scaling -p against={label}" + " -p metric=kl" * bool(request.oracle)
+    if request.oracle:
+        return "divergence" if "size_mb" in labels else "hypotheses"
+    return "mismatch" if str(request.corpus).startswith("run:") else "binned_gold_vs_expected"
+
+
 def ingest(request: Request, warehouse: str | None) -> None:
     """Score a corpus and store one record per token. The same command again resumes."""
     from tailwh import jobs
@@ -57,6 +70,4 @@ def ingest(request: Request, warehouse: str | None) -> None:
             "your own with --corpus FILE, or try --corpus wikitext."
         )
     where = f" --warehouse {shlex.quote(warehouse)}" if warehouse else ""
-    question = "hypotheses" if request.oracle else "binned_gold_vs_expected"
-    question = "minimal_pairs" if request.good_field else question
-    notice(f"Next: tailwh query {question}{where}")
+    notice(f"Next: tailwh query {_next_question(request, outcome)}{where}")

@@ -3,12 +3,12 @@
 import math
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
-from tailwh.ingest.options import key_values
+from tailwh.ingest.options import flag_of, key_values
 from tailwh.output.destination import ROUNDED, Destination
 from tailwh.output.terminal import WIDTH, inert, notice
 from tailwh.service import Service, remarks
@@ -69,6 +69,20 @@ def query(
     title: Annotated[
         str | None, Option(metavar="TEXT", help="A title above it.", rich_help_panel=_PICTURE)
     ] = None,
+    log: Annotated[
+        str | None,
+        Option(metavar="AXES", help="Logarithmic: x, y, xy or none.", rich_help_panel=_PICTURE),
+    ] = None,
+    x_label: Annotated[
+        str | None, Option(metavar="TEXT", help="Under the x axis.", rich_help_panel=_PICTURE)
+    ] = None,
+    y_label: Annotated[
+        str | None, Option(metavar="TEXT", help="Beside the y axis.", rich_help_panel=_PICTURE)
+    ] = None,
+    panel: Annotated[
+        list[str] | None,
+        Option(metavar="N|NAME", help="Only this panel. Repeatable.", rich_help_panel=_PICTURE),
+    ] = None,
     label: Annotated[
         list[str] | None,
         Option(metavar="RUN=TEXT", help="What pictures and rounded tables call a run. Repeatable."),
@@ -89,14 +103,16 @@ def query(
         return
     labels = _labels(label, Inventory(service.store)) if label else {}
     destination = Destination(format, output, exact, analysis.header.get("Table"), labels)
-    inches = _inches(size) if size else None
+    look: dict[str, Any] = {"size": _inches(size) if size else None, "title": title, "log": log}
+    look |= {"x_label": x_label, "y_label": y_label, "panel": panel or None}
     if plot:
         from tailwh.report import plots
 
         plots.require_drawable(analysis, plot)
+        plots.Look(**look)
         destination.outlasts_reader = True
-    elif size or title:
-        raise TailwhError("--size and --title are for a picture. Add --plot FILE.")
+    elif given := [flag_of(key) for key, value in look.items() if value is not None]:
+        raise TailwhError(f"{given[0]} is for a picture. Add --plot FILE.")
     elif labels and destination.format not in ROUNDED:
         raise TailwhError(f"--label is for pictures and for the formats {', '.join(ROUNDED)}.")
 
@@ -113,6 +129,4 @@ def query(
         needs = analysis.header.get("Needs")
         notice(f"No rows: {name} needs {needs}." if needs else "No rows.")
     if plot:
-        style = {"size": inches, "title": title, "labels": labels}
-        given = {key: value for key, value in style.items() if value}
-        plots.save(analysis, table, Inventory(service.store), plot, **given)
+        plots.save(analysis, table, Inventory(service.store), plot, labels=labels, **look)

@@ -1,7 +1,7 @@
 """Commands whose options are the fields of a request."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING
+from dataclasses import MISSING, fields
 from inspect import Parameter, Signature
 from typing import Annotated, Any, cast
 
@@ -35,13 +35,14 @@ def command_of(
                 values[field.name] = not values[field.name]
             elif option.parse and values[field.name] is not None:
                 values[field.name] = option.parse(values[field.name])
-        given = [values.pop(name) for name in arguments]
+        own = {field.name for field in fields(request)}
+        given = [values.pop(name) for name in arguments if name not in own]
         run(request(**values), warehouse, *given)
 
     where = Parameter("warehouse", Parameter.KEYWORD_ONLY, default=None, annotation=WarehousePath)
     first = [Parameter(n, Parameter.KEYWORD_ONLY, annotation=kind) for n, kind in arguments.items()]
     parameters = [*first, *(_parameter(field, option) for field, option in options), where]
     vars(command)["__signature__"] = Signature(parameters)
-    command.__name__, command.__doc__ = run.__name__, run.__doc__
+    command.__name__, command.__doc__ = run.__name__.rstrip("_"), run.__doc__
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

@@ -53,6 +53,7 @@ class Destination:
     reading_columns: str | None = None  # those of a rounded table, as a header lists them
     labels: Mapping[str, str] = field(default_factory=dict)  # for the runs in a rounded table
     outlasts_reader: bool = False  # a closed pipe, as after `head`, does not end the command
+    stream_to: IO[str] | None = None  # in place of standard output
 
     def __post_init__(self) -> None:
         self.format = _format(self.format, self.path)
@@ -82,7 +83,7 @@ class Destination:
         if self.path is None:
             statement.has_written = True
             try:
-                self.write_text(table.columns, rows, sys.stdout, json_columns)
+                self.write_text(table.columns, rows, self.stream_to or sys.stdout, json_columns)
                 sys.stdout.flush()
             except BrokenPipeError:
                 if not self.outlasts_reader:

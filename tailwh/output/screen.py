@@ -7,7 +7,7 @@ from itertools import groupby
 
 import rich.table
 from rich.box import Box
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
@@ -18,6 +18,7 @@ _GAP = 2
 _NARROWEST_TEXT = 24
 _LONGEST_TITLE = 40
 _LONGEST_NAME = 48
+_NAMING = {*RUN_COLUMNS, "versus", "judge_run", "judged_run", "floor_run", "made_from"}
 _RULE_UNDER_TITLES = Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
@@ -32,9 +33,13 @@ class _Column:
 
     @property
     def least_width(self) -> int:
+        return self.width if self.is_whole else min(self.width, _NARROWEST_TEXT)
+
+    @property
+    def is_whole(self) -> bool:
         """Prose may wrap. Numbers may not, nor names: `top_p=0.95` would read as `top_p=0.9`."""
         names = self.width <= _LONGEST_NAME and not any(" " in cell for cell in self.cells)
-        return self.width if self.numeric or names else min(self.width, _NARROWEST_TEXT)
+        return self.numeric or names or self.title in _NAMING
 
 
 def _column(name: str, values: list[object]) -> _Column:
@@ -48,7 +53,8 @@ def _panels(columns: list[_Column]) -> list[list[_Column]]:
     """Columns that do not fit go on below, after the first column again."""
     panels = [columns[:1]]
     for column in columns[1:]:
-        if sum(other.least_width + _GAP for other in panels[-1]) + column.least_width > WIDTH:
+        needed = sum(other.least_width + _GAP for other in panels[-1]) + column.least_width
+        if needed > WIDTH and len(panels[-1]) > 1:
             panels.append(columns[:1])
         panels[-1].append(column)
     return panels
@@ -62,7 +68,7 @@ def _laid_out(panel: list[_Column]) -> list[str]:
         # A Text, since rich would read markup and emoji codes in a string.
         justify: JustifyMethod = "right" if column.numeric else "left"
         grid.add_column(
-            Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold"
+            Text(column.title), justify=justify, no_wrap=column.is_whole, overflow="fold"
         )
     rows = list(zip(*(column.cells for column in panel), strict=True))
     if rows and sum(column.width + _GAP for column in panel) <= WIDTH + _GAP:
@@ -70,9 +76,9 @@ def _laid_out(panel: list[_Column]) -> list[str]:
         rows = [tuple("\n".join(column.cells) for column in panel)]
     for cells in rows:
         grid.add_row(*map(Text, cells))
-    page = io.StringIO()
+    page, width = io.StringIO(), max(WIDTH, sum(c.least_width + _GAP for c in panel) - _GAP)
     console = Console(
-        file=page, width=WIDTH, force_terminal=False, force_jupyter=False, legacy_windows=False
+        file=page, width=width, force_terminal=False, force_jupyter=False, legacy_windows=False
     )
     console.print(grid)
     return [line.rstrip() for line in page.getvalue().splitlines()]
@@ -104,6 +110,6 @@ def render(table: Table, *, by_run: bool = False) -> Iterator[str]:
     for number, (key, rows) in enumerate(groups):
         if number:
             yield ""
-        heading = "   ".join(f"{n}: {v}" for n, v in zip(labels, key, strict=True) if v is not None)
-        yield from chop_cells(inert(heading), WIDTH)
+        names = [inert(f"{n}: {v}") for n, v in zip(labels, key, strict=True) if v is not None]
+        yield from names if cell_len("   ".join(names)) > WIDTH else ["   ".join(names)]
         yield from _grid(Table(rest, rows))

@@ -56,18 +56,19 @@ def _from_scoring(hypotheses: list[Row]) -> str:
     return "To ask where a model's mistakes are, compare with a better one: ingest with --oracle."
 
 
-def _from_samples(hypotheses: list[Row]) -> str:
+def from_samples(hypotheses: list[Row]) -> str:
     better, worse, unclear = map(len, _verdicts(hypotheses, _GAIN))
     if not (total := better + worse + unclear):
         return "To test whether truncation beats a lower temperature, use tailwh generate."
     return (
         f"At equal entropy, a judge prefers truncation to plain temperature in {better} of {total} "
-        f"sets of samples, and temperature in {worse}."
+        f"sets of samples, and temperature in {worse}. The preference for temperature that a "
+        "perfect model would show too is not counted."
     )
 
 
 def plain_answer(hypotheses: list[Row]) -> list[str]:
-    return [_headline(hypotheses), _from_scoring(hypotheses), _from_samples(hypotheses)]
+    return [_headline(hypotheses), _from_scoring(hypotheses), from_samples(hypotheses)]
 
 
 def verdict_table(hypotheses: list[Row], manifests: Mapping[str, Row]) -> dict[str, Any]:
@@ -77,7 +78,10 @@ def verdict_table(hypotheses: list[Row], manifests: Mapping[str, Row]) -> dict[s
         manifest, name, sampler = manifests[row["run"]], row["run"], None
         if row["judged"]:
             name, sampler = f"{manifest['model']} on {manifest['corpus']}", manifest["sampler"]
+        if row["estimate"] is None:
+            continue
         shown = row | {"sampler": sampler if row["hypothesis"] == _GAIN else None}
         lines.setdefault(name, {}).setdefault(row["hypothesis"], []).append(shown)
-    ordered = sorted(hypotheses, key=lambda row: row["hypothesis"] != _GAIN)
+    answered = (row for row in hypotheses if row["estimate"] is not None)
+    ordered = sorted(answered, key=lambda row: row["hypothesis"] != _GAIN)
     return {"claims": list(dict.fromkeys(row["hypothesis"] for row in ordered)), "lines": lines}

@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from tailwh.output.tables import Table, is_numeric
+from tailwh.report.quantities import in_words
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.sql.analyses import Analysis
 
@@ -40,9 +41,10 @@ class Panel:
     y_label: str = ""
     x_label: str = ""
     value_label: str = ""  # names y in the legend, beside its control
+    null_label: str = ""
     control_label: str = "sampled control"
-    x_scale: str = "linear"
-    y_scale: str = "linear"
+    x_scale: str = ""  # by default, logarithmic for a size, a step or a KL
+    y_scale: str = ""
     style: str = "lines"
 
 
@@ -57,7 +59,7 @@ def _panel(line: str) -> Panel:
         settings[key] = value
     if not settings.get("y"):
         raise TailwhError("Say what to draw, such as y=gap.")
-    labels = {f"{axis}_label": settings.get(axis, "").replace("_", " ") for axis in "xy"}
+    labels = {f"{axis}_label": in_words(settings.get(axis, "")) for axis in "xy"}
     return Panel(**labels | settings)
 
 

@@ -1,5 +1,8 @@
-"""HTML pages. Every value is escaped, and a page may load or run nothing."""
+"""HTML pages. Every value is escaped, and a page loads nothing and runs only its own script."""
 
+import base64
+import hashlib
+import json
 import os
 from dataclasses import dataclass, field
 from html import escape
@@ -7,10 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
+from tailwh.ingest.sampling.sampler import STEPS
 from tailwh.output import export
 from tailwh.output.terminal import inert
+from tailwh.report.cuts import RULES
+from tailwh.report.shades import SHADINGS
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.spectra import BINS_PER_NAT, HEAD_TOKENS
+
+_TEMPLATES = Path(__file__).parent / "templates"
 
 
 def _harmless(value: Any) -> Any:
@@ -36,16 +46,32 @@ class Page:
 
     def _repr_html_(self) -> str:
         """In a frame, so that neither the page's styles nor the notebook's reach the other."""
-        style = "width: 100%; height: 34rem; border: 0; resize: vertical"
-        return f'<iframe sandbox style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+        style = "width: 100%; height: 44rem; border: 0; resize: vertical"
+        page = escape(self.html)
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def _script() -> str:
+    settings = {
+        "head": HEAD_TOKENS,
+        "bin": 1 / BINS_PER_NAT,
+        "usual": {rule: step.usual for rule in RULES if (step := STEPS[rule])},
+        "shadings": {by: s._asdict() | {"labels": s.labels()} for by, s in SHADINGS.items()},
+    }
+    files = ((_TEMPLATES / name).read_text("utf-8") for name in ("rules.js", "viewer.js"))
+    return "\n".join(['"use strict";', f"const SETTINGS = {json.dumps(settings)};", *files])
 
 
 def render_page(template: str, **values: Any) -> Page:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_harmless,
         trim_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = _script()
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    values |= {"script": Markup(script), "script_hash": script_hash}
     return Page(environment.get_template(template).render(values))

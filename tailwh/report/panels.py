@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from tailwh.output.tables import is_numeric
 from tailwh.output.terminal import inert
 from tailwh.report.charts import Panel, Row
+from tailwh.report.quantities import in_words, is_read_in_ratios
 from tailwh.report.series import Series, plain
 
 BOUNDS_COLOUR, GREY = "#ececec", "#555555"
@@ -19,12 +22,50 @@ def label(text: str) -> str:
     return inert(text).replace("$", r"\$").replace(r"\n", "\n")
 
 
-def _axis_label(text: str, series: list[Series]) -> str:
+def axis_label(text: str, series: list[Series]) -> str:
     """{column} stands for that column's value."""
     row: Row = next((point["row"] for one in series for point in one.points), {})
     for name, value in row.items():
-        text = text.replace(f"{{{name}}}", str(value).replace("_", " "))
+        text = text.replace(f"{{{name}}}", in_words(str(value)))
     return label(text)
+
+
+def with_scales(panel: Panel, series: list[Series]) -> Panel:
+    """Settles the scales that the Chart line leaves open."""
+    points = [point for one in series for point in one.points]
+    if not panel.y_scale:
+        is_positive = all(point["y"] is None or point["y"] > 0 for point in points)
+        in_ratios = is_read_in_ratios(axis_label(panel.y_label, series))
+        panel = replace(panel, y_scale="log" if is_positive and in_ratios else "linear")
+    xs = [point["x"] for point in points] if panel.x else []
+    if panel.x_scale == "even" or not is_numeric(xs):
+        return replace(panel, x_scale="even")
+    if panel.x_scale not in ("", "auto"):
+        return panel
+    positive = [x for x in xs if x is not None and x > 0]
+    is_wide = panel.x_scale == "auto" and positive and max(positive) >= _LOG_SPAN * min(positive)
+    if not (positive and (is_wide or is_read_in_ratios(axis_label(panel.x_label, series)))):
+        return replace(panel, x_scale="linear")
+    return replace(panel, x_scale="symlog" if any(x is not None and x <= 0 for x in xs) else "log")
+
+
+def _short_number(value: float, _: Any = None) -> str:
+    for size, unit in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size * (10 if unit == "k" else 1):
+            return f"{value / size:g}{unit}"
+    return f"{value:g}" if value == 0 or abs(value) >= 1e-3 else f"{value:.0e}".replace("e-0", "e-")
+
+
+def plain_log_ticks(axis: Any) -> None:
+    """Over a short span, powers of ten alone would leave it nearly bare."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "log" and high < 5 * low:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    elif axis.get_scale() == "log" and high < 200 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    if axis.get_scale() != "linear":
+        axis.set_major_formatter(FuncFormatter(_short_number))
+        axis.set_minor_formatter(NullFormatter())
 
 
 def _values(panel: Panel, points: list[Row], key: str) -> list[float]:
@@ -42,6 +83,10 @@ def _estimates(panel: Panel, points: list[Row]) -> list[list[float]]:
     return [_values(panel, points, key) for key in ("y", "low", "high", "control")]
 
 
+def null_style(panel: Panel) -> dict[str, Any]:
+    return {"color": GREY, "linewidth": 0.8, "linestyle": "--" if panel.null_label else "-"}
+
+
 def draw_dots(axes: Any, panel: Panel, series: list[Series]) -> None:
     if panel.series:  # runs keep their line in every panel, so that one column of names serves
         series = [one for one in series if one.points]
@@ -52,28 +97,18 @@ def draw_dots(axes: Any, panel: Panel, series: list[Series]) -> None:
         axes.plot(control, [place + 0.22] * len(y), fillstyle="none", alpha=0.7, **style)
         axes.plot(y, [place] * len(y), **style)
     axes.set_yticks(range(len(series)), [one.label for one in series])
-    axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=_axis_label(panel.y_label, series))
+    axes.set(ylim=(len(series) - 0.4, -0.6), xlabel=axis_label(panel.y_label, series))
     named = bool(panel.series) or axes.get_subplotspec().is_first_col()
     axes.tick_params(axis="y", length=0, labelleft=named)
     axes.locator_params(axis="x", nbins="auto", min_n_ticks=3, steps=[1, 2, 2.5, 5, 10])
-    axes.ticklabel_format(axis="x", scilimits=(-3, 6), useMathText=True)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):g}"))
+    axes.set_gid("dots")
     axes.grid(axis="x", color=BOUNDS_COLOUR)
     if panel.y_scale == "log":
         axes.set_xscale("log")
     nulls = _values(panel, [point for one in series for point in one.points], "null")
     if nulls and math.isfinite(nulls[0]):
-        axes.axvline(nulls[0], color=GREY, linewidth=0.8, zorder=1)
-
-
-def _x_scale(panel: Panel, xs: list[Any]) -> str:
-    if panel.x_scale == "even" or not is_numeric(xs):
-        return "even"
-    if panel.x_scale != "auto":
-        return panel.x_scale
-    positive = [x for x in xs if x is not None and x > 0]
-    if not positive or max(positive) < _LOG_SPAN * min(positive):
-        return "linear"
-    return "symlog" if any(x is not None and x <= 0 for x in xs) else "log"
+        axes.axvline(nulls[0], **null_style(panel), zorder=1)
 
 
 def _draw_series(axes: Any, panel: Panel, one: Series, xs: list[float], points: list[Row]) -> None:
@@ -86,14 +121,10 @@ def _draw_series(axes: Any, panel: Panel, one: Series, xs: list[float], points: 
     y, low, high, control = _estimates(panel, points)
     axes.vlines(xs, low, high, color=one.colour, linewidth=0.9, alpha=0.65)
     for x, height, point in zip(xs, y, points, strict=True):
-        if point.get("tag") is not None and math.isfinite(x + height):
+        if point.get("tag") not in (None, "") and math.isfinite(x + height):
             tag = f"{point['tag']:g}" if isinstance(point["tag"], float) else plain(point["tag"])
-            where = {
-                "xytext": (5, -7) if not one.is_baseline else (-5, 4),
-                "textcoords": "offset points",
-            }
-            align = "right" if one.is_baseline else "left"
-            axes.annotate(tag, (x, height), fontsize=7, color=one.colour, ha=align, **where)
+            style_of_tag = {"fontsize": "small", "color": one.colour, "in_layout": False}
+            axes.annotate(tag, (x, height), (0, 0), textcoords="offset points", **style_of_tag)
     joined = panel.style != "scatter"
     if joined and not panel.series and not np.isnan(low).all():
         # Too sparse for an interval: shown, but faintly.
@@ -107,16 +138,15 @@ def _draw_null(axes: Any, panel: Panel, points: list[Row], spot: Callable[[Any],
     nulls = zip((spot(point["x"]) for point in points), _values(panel, points, "null"), strict=True)
     line = sorted(pair for pair in nulls if math.isfinite(sum(pair)))
     if len({y for _, y in line}) == 1:
-        axes.axhline(line[0][1], color=GREY, linewidth=0.8, zorder=0)
+        axes.axhline(line[0][1], **null_style(panel), zorder=0)
     elif line:
-        axes.plot(*zip(*line, strict=True), color=GREY, linewidth=0.8, zorder=0)
+        axes.plot(*zip(*line, strict=True), **null_style(panel), zorder=0)
 
 
-def draw_curves(axes: Any, panel: Panel, series: list[Series]) -> str:
-    """Returns the scale of the x axis."""
+def draw_curves(axes: Any, panel: Panel, series: list[Series]) -> None:
     points = [point for one in series for point in one.points]
     everywhere = [point["x"] for point in points]
-    scale = _x_scale(panel, everywhere)
+    scale = panel.x_scale
     names = list(dict.fromkeys(everywhere)) if scale == "even" else []
 
     def spot(x: Any) -> float:
@@ -138,11 +168,13 @@ def draw_curves(axes: Any, panel: Panel, series: list[Series]) -> str:
         xs = [x * math.exp(shift) if scale == "log" else x + shift for x in xs]
         _draw_series(axes, panel, one, xs, ordered)
     _draw_null(axes, panel, points, spot)
+    if any(point.get("tag") for point in points):
+        axes.margins(0.12)
     if panel.style == "bounds":
         root = np.linspace(0, 1, 101)
         simpson = root**2
         axes.fill_between(simpson, -simpson, root - simpson, color=BOUNDS_COLOUR, lw=0, zorder=-1)
-    axes.set(xlabel=_axis_label(panel.x_label, series), ylabel=_axis_label(panel.y_label, series))
+    axes.set(xlabel=axis_label(panel.x_label, series), ylabel=axis_label(panel.y_label, series))
     axes.set_yscale(panel.y_scale)
     if scale == "symlog":
         axes.set_xscale(scale, linthresh=min(x for x in spots if x > 0))
@@ -150,8 +182,4 @@ def draw_curves(axes: Any, panel: Panel, series: list[Series]) -> str:
         axes.set_xscale(scale)
     if names:
         ticks = [f"{x:g}" if isinstance(x, float) else plain(x) for x in names]
-        long = sum(map(len, ticks)) > (24 if panel.facet else 60)
-        axes.set_xticks(
-            range(len(names)), ticks, rotation=45 * long, ha="right" if long else "center"
-        )
-    return scale
+        axes.set_xticks(range(len(names)), ticks, rotation=90 * (max(map(len, ticks)) > 8))

@@ -1,99 +1,160 @@
-"""One document's tokens, as the viewer needs them."""
+"""Stretches of documents with all that the viewer shows of each token, read in one query."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tailwh.ingest.sampling.sampler import STEPS, parse_sampler
 from tailwh.output.tables import Table
 from tailwh.report.charts import Row
 from tailwh.service import Service
-from tailwh.warehouse.commands import refill_command
-from tailwh.warehouse.errors import TailwhError, unknown
 from tailwh.warehouse.sql.quoting import literal
-
-RULES = (
-    *("top_k", "top_p", "epsilon", "eta", "typical"),
-    *("min_p", "top_n_sigma", "top_a", "p_less", "top_h"),
-)
+from tailwh.warehouse.sql.session import Session
 
 
-@dataclass(frozen=True)
-class Cut:
-    """A truncation rule, with its threshold and temperature."""
+class Wanted(NamedTuple):
+    """The tokens of a document from one position to another, and a run to set beside them."""
 
-    rule: str
-    threshold: float | None
-    temperature: float
+    run: str
+    doc: int
+    first: int
+    last: int
+    against: str | None = None
+
+
+@dataclass
+class Side:
+    """One run's document and tokens."""
+
+    run: str
+    document: Row
+    tokens: list[Row]
+
+
+@dataclass
+class Passage:
+    """One side, or two of the same text."""
+
+    sides: list[Side]
 
     @property
-    def needs_spectra(self) -> bool:
-        return self.temperature != 1 or self.rule == "top_h"
-
-    def __str__(self) -> str:
-        threshold = "" if self.threshold is None else f" at {self.threshold:g}"
-        heated = "" if self.temperature == 1 else f", after temperature {self.temperature:g},"
-        return self.rule + threshold + heated
+    def is_aligned(self) -> bool:
+        """Whether there are two with the same tokens."""
+        keys = [[(t["pos"], t["token_id"]) for t in side.tokens] for side in self.sides]
+        return len(keys) == 2 and keys[0] == keys[1]
 
 
-def parse_cut(text: str, temperature: float | None) -> Cut:
-    """A rule, spelt as a sampler is. Without a threshold it gets its usual one."""
-    *first, last = text.split(",")
-    rule, _, given = (part.strip() for part in last.partition("="))
-    heated = [step.strip().startswith("temperature") for step in first]
-    if heated not in ([], [True]) or rule == "temperature" or (first and temperature is not None):
-        raise TailwhError("--cut takes one rule, after any temperature: temperature=0.7,top_p=0.9.")
-    if rule not in RULES:
-        raise unknown("truncation rule", rule, RULES)
-    if not given and (usual := STEPS[rule]):
-        last = f"{rule}={usual.usual}"
-    heat = first[0] if first else f"temperature={1 if temperature is None else temperature}"
-    heating, cutting = parse_sampler(f"{heat},{last}").steps
-    return Cut(rule, cutting.value, heating.value or 1)
+def _any_of(conditions: set[str]) -> str:
+    return "(" + " OR ".join(f"({condition})" for condition in sorted(conditions)) + ")"
 
 
-def _cut_rows(run: str, doc: int, cut: Cut | None) -> str:
-    """SQL for each position, and whether the rule would cut its gold token."""
-    rule, threshold = map(literal, (cut.rule, cut.threshold) if cut else ("top_k", 2**31))
-    select = f"SELECT pos, NOT _survives({rule}, {threshold}, gold) AS cut"
-    if cut and cut.needs_spectra:
-        return f"""
-            WITH here AS (
-                FROM _spectral([{literal(run)}], true, NULL, 0, NULL, NULL, NULL, false)
-                WHERE doc = {doc}
+def _in(run: str, doc: int) -> str:
+    return f"run = {literal(run)} AND doc = {int(doc)}"
+
+
+class Reader:
+    """Reads passages from one session."""
+
+    def __init__(self, service: Service, session: Session) -> None:
+        self._service, self._session = service, session
+
+    def _rows(self, sql: str) -> list[Row]:
+        return self._service.execute(self._session, sql, Table.fetch, uses_spectra=False).records()
+
+    def documents(self, wanted: list[tuple[str, int]]) -> dict[tuple[str, int], Row]:
+        found = self._rows(
+            f"SELECT run, doc, text, prompt, tokens FROM documents "
+            f"WHERE {_any_of({_in(*one) for one in wanted})}"
+        )
+        return {(row["run"], row["doc"]): row for row in found}
+
+    def _tokens(self, conditions: set[str]) -> dict[tuple[str, int], list[Row]]:
+        """Without spectra, a token's only guess is the top one."""
+        runs = _any_of({condition.rpartition(" AND (")[0] for condition in conditions})
+        found = self._rows(f"""
+            WITH picked AS MATERIALIZED (FROM tokens WHERE {runs} AND {_any_of(conditions)}),
+            levels AS MATERIALIZED (
+                SELECT run, doc, pos, logprobs, counts, top_ids
+                FROM _spectra SEMI JOIN picked USING (run, doc, pos) WHERE {runs}
+            ),
+            guessed AS (
+                SELECT run, doc, pos,
+                    list({{token: token, prob: exp(logprob)}} ORDER BY place) AS guesses
+                FROM (
+                    SELECT run, doc, pos, unnest(top_ids) AS token_id,
+                        generate_subscripts(top_ids, 1) AS place,
+                        unnest(logprobs[:len(top_ids)]) AS logprob
+                    FROM levels
+                ) LEFT JOIN (SELECT DISTINCT run, token_id, token FROM _vocabulary)
+                    USING (run, token_id)
+                GROUP BY ALL
             )
-            {select} FROM _for_rules('here', {literal(cut.temperature)})"""
-    return f"""{select} FROM (
-        SELECT pos, _candidate(gold_logprob, gold_rank, gold_mass_above, gold_typical_mass, entropy,
-            top1_mass, logprob_sd, simpson, NULL) AS gold
-        FROM tokens WHERE run = {literal(run)} AND doc = {doc})"""
+            SELECT run, doc, pos, token_id, token, turn, byte_start, byte_end, gold_prob,
+                -gold_logprob AS surprisal, gold_rank AS rank, entropy, gold_mass_above,
+                gold_typical_mass, top1_mass, logprob_sd, simpson, logprobs, counts,
+                coalesce(guesses, if(top1_id IS NULL, [], [{{token: top1_token, prob: top1_mass}}]))
+                    AS guesses
+            FROM picked LEFT JOIN levels USING (run, doc, pos)
+            LEFT JOIN guessed USING (run, doc, pos)
+            ORDER BY pos""")
+        tokens = defaultdict(list)
+        for row in found:
+            tokens[row["run"], row["doc"]].append(row)
+        return tokens
 
+    def _add_kl(self, passages: list[Passage]) -> None:
+        """Of a pair in both directions, that with the first run as the model."""
+        aligned = [passage.sides for passage in passages if passage.is_aligned]
+        conditions = {
+            f"{_in(ours.run, ours.document['doc'])} AND oracle_run = {literal(theirs.run)} "
+            f"AND pos BETWEEN {ours.tokens[0]['pos']} AND {ours.tokens[-1]['pos']}"
+            for sides in aligned
+            for ours, theirs in (sides, sides[::-1])
+            if ours.tokens
+        }
+        sql = f"SELECT run, oracle_run, doc, pos, kl FROM pairs WHERE {_any_of(conditions)}"
+        known = (
+            {tuple(row.values())[:4]: row["kl"] for row in self._rows(sql)} if conditions else {}
+        )
+        for a, b in aligned:
+            for ours, theirs in zip(a.tokens, b.tokens, strict=True):
+                place = ours["doc"], ours["pos"]
+                kl = known.get((a.run, b.run, *place), known.get((b.run, a.run, *place)))
+                gap = ours["surprisal"] - theirs["surprisal"]
+                difference = 0 if ours["surprisal"] == theirs["surprisal"] else gap
+                for token in (ours, theirs):
+                    token |= {"kl": kl, "difference": difference}
 
-def read(service: Service, run: str, doc: int, cut: Cut | None) -> tuple[Row, list[Row]]:
-    """The document and its tokens. Without spectra, a token's only alternative is the top one."""
-    session, here = service.session([run]), f"run = {literal(run)} AND doc = {int(doc)}"
-    found = service.execute(
-        session, f"SELECT text, prompt FROM documents WHERE {here}", Table.fetch
-    )
-    if not found.rows:
-        count = session.runs[0].ledger.total("documents")
-        raise TailwhError(f"{run} has no document {doc}. It has {count:,}, numbered from 0.")
-    alternatives = "SELECT 0 AS pos, NULL AS alternatives WHERE false"
-    if "spectra" in session.inventory.companions(run):
-        alternatives = f"""
-            SELECT pos, list({{token: token, prob: exp(logprob)}} ORDER BY place) AS alternatives
-            FROM (
-                SELECT pos, unnest(top_ids) AS token_id, generate_subscripts(top_ids, 1) AS place,
-                    unnest(logprobs[:len(top_ids)]) AS logprob
-                FROM spectra WHERE {here}
-            ) LEFT JOIN (FROM vocabulary WHERE run = {literal(run)}) USING (token_id)
-            GROUP BY pos"""
-    sql = f"""
-        SELECT pos, token, byte_start, byte_end, gold_prob, -gold_logprob AS surprisal,
-            gold_rank AS rank, entropy, cut,
-            coalesce(alternatives, [{{token: top1_token, prob: top1_mass}}]) AS alternatives
-        FROM (FROM tokens WHERE {here}) LEFT JOIN ({_cut_rows(run, doc, cut)}) USING (pos)
-        LEFT JOIN ({alternatives}) USING (pos) ORDER BY pos"""
-    tokens = service.execute(session, sql, Table.fetch).records()
-    if cut and any(token["cut"] is None for token in tokens):
-        command = refill_command(session.runs[0], "spectrum")
-        raise TailwhError(f"That cut needs spectra, which {run} lacks. To fill them in:\n{command}")
-    return found.records()[0], tokens
+    def read(self, wanted: list[Wanted]) -> list[Passage]:
+        """The second run gets the tokens that overlap the first one's bytes."""
+        named = [(run, w.doc) for w in wanted for run in (w.run, w.against) if run]
+        documents = self.documents(named)
+        own = self._tokens(
+            {f"{_in(w.run, w.doc)} AND (pos BETWEEN {w.first} AND {w.last})" for w in wanted}
+        )
+        passages, spans = [], {}
+        for number, w in enumerate(wanted):
+            tokens = [dict(t) for t in own[w.run, w.doc] if w.first <= t["pos"] <= w.last]
+            passages.append(Passage([Side(w.run, documents[w.run, w.doc], tokens)]))
+            if w.against and tokens:
+                spans[number] = w.against, w.doc, tokens[0]["byte_start"], tokens[-1]["byte_end"]
+        conditions = {
+            f"{_in(run, doc)} AND (byte_end >= {low} AND byte_start <= {high})"
+            for run, doc, low, high in spans.values()
+        }
+        others = self._tokens(conditions) if conditions else {}
+        for number, (run, doc, low, high) in spans.items():
+            ours = passages[number].sides[0].tokens
+            near = [
+                dict(t)
+                for t in others[run, doc]
+                if low <= t["byte_end"] and t["byte_start"] <= high
+            ]
+            same = [t for t in near if ours[0]["pos"] <= t["pos"] <= ours[-1]["pos"]]
+            is_same = [t["token_id"] for t in same] == [t["token_id"] for t in ours[: len(same)]]
+            if same and is_same:
+                del ours[len(same) :]  # the other run may stop sooner
+            overlapping = [t for t in near if low < t["byte_end"] and t["byte_start"] < high]
+            tokens = same if same and is_same else overlapping
+            passages[number].sides.append(Side(run, documents[run, doc], tokens))
+        self._add_kl(passages)
+        return passages

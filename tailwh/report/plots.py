@@ -10,29 +10,43 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tailwh.output import export
 from tailwh.output.tables import Table
-from tailwh.report import charts
+from tailwh.output.terminal import notice
+from tailwh.report import charts, fitting
 from tailwh.report.charts import Panel
-from tailwh.report.panels import BOUNDS_COLOUR, GREY, draw_curves, draw_dots, label
+from tailwh.report.panels import (
+    BOUNDS_COLOUR,
+    GREY,
+    axis_label,
+    draw_curves,
+    draw_dots,
+    label,
+    null_style,
+    plain_log_ticks,
+    with_scales,
+)
 from tailwh.report.series import Runs, Series, assign_facets, group, plain
-from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.errors import Notices, Notify, TailwhError, ignore, unknown
 from tailwh.warehouse.relations import role
 from tailwh.warehouse.sql.analyses import Analysis, built_in
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
 _FORMATS = (".png", ".svg", ".pdf")
 _WIDTHS = [6.2, 8.6, 9.4, 10.8]  # in inches, by the number of panels across
+_LEAST_PANEL, _DOT_LINE = (2.2, 1.7), 0.115  # in inches
+_LOGS = ("x", "y", "xy", "none")
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.titlesize": 9.5,
+    "axes.titlesize": "medium",
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
     "pdf.fonttype": 42,
@@ -55,11 +69,30 @@ class Cell:
     panel: Panel
     title: str
     series: list[Series]
+    line: int  # the number of its Chart line
+    name: str  # by which --panel knows it
+
+
+@dataclass(frozen=True)
+class Look:
+    """The options of a picture."""
+
+    size: tuple[float, float] | None = None  # in inches
+    title: str | None = None
+    labels: Mapping[str, str] | None = None  # for runs
+    log: str | None = None
+    x_label: str | None = None
+    y_label: str | None = None
+    panel: Any = None
+
+    def __post_init__(self) -> None:
+        if self.log not in (None, *_LOGS):
+            raise unknown("--log", str(self.log), _LOGS)
 
 
 def _cells(analysis: Analysis, table: Table, runs: Runs) -> list[Cell]:
     cells = []
-    for panel in charts.panels(analysis):
+    for line, panel in enumerate(charts.panels(analysis)):
         try:
             points = charts.points(panel, table)
         except TailwhError as error:
@@ -70,59 +103,118 @@ def _cells(analysis: Analysis, table: Table, runs: Runs) -> list[Cell]:
             shown = [
                 replace(s, points=[p for p in s.points if p["title"] == title]) for s in series
             ]
-            cells.append(Cell(panel, title, shown))
+            name = next(point["facet_name"] for point in points if point["title"] == title)
+            cells.append(Cell(panel, title, shown, line, name or panel.y))
     return cells
 
 
-def _add_legend(figure: Figure, cells: list[Cell]) -> float:
-    """Returns the height that it needs, in inches."""
-    entries: dict[str, Any] = {}
-    for one in (one for cell in cells if cell.panel.x for one in cell.series):
-        entries[one.label] = Line2D([], [], c=one.colour, marker=one.marker, ms=4)
+def _chosen(cells: list[Cell], asked: Any) -> list[Cell]:
+    """By their numbers from 1, or by the metrics or other values that they show."""
+    names = {str(number): [cell] for number, cell in enumerate(cells, 1)}
     for cell in cells:
-        bar, dots = ("|", ":") if cell.panel.x else ("_", "none")
-        if any(point.get("low") is not None for one in cell.series for point in one.points):
-            entries["95% interval"] = Line2D([], [], c=GREY, marker=bar, ls="none", ms=9)
-        if cell.panel.value_label:
-            entries[label(cell.panel.value_label)] = Line2D([], [], c=GREY, marker="o", ms=4)
-        if cell.panel.control:
+        names.setdefault(cell.name, []).append(cell)
+    wanted = [str(one) for one in (asked if isinstance(asked, list | tuple) else [asked])]
+    for name in (name for name in wanted if name not in names):
+        listed = ", ".join(f"{n} ({cell.name})" for n, cell in enumerate(cells, 1))
+        raise TailwhError(f"There is no panel {name!r}. There are: {listed}.")
+    return [cell for name in wanted for cell in names[name]]
+
+
+def _restyled(cell: Cell, look: Look) -> Cell:
+    """In a panel of dots, the estimate lies along x."""
+    panel, changes = cell.panel, dict[str, Any]()
+    for axis, text in (("x", look.x_label), ("y", look.y_label)):
+        own = axis if panel.x else "y"
+        if text is not None and (panel.x or axis == "x"):
+            changes[f"{own}_label"] = text
+        if look.log and (axis in look.log or f"{own}_scale" not in changes):
+            changes[f"{own}_scale"] = "log" if axis in look.log else "linear"
+    panel = with_scales(panel, cell.series)
+    if panel.x_scale == "even" and panel.x:
+        changes.pop("x_scale", None)
+    is_repeated = label(cell.title) == axis_label(panel.y_label, cell.series)
+    return replace(cell, panel=replace(panel, **changes), title="" if is_repeated else cell.title)
+
+
+def _legend(cells: list[Cell]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The series' marks by name, and those that explain the rest."""
+    curves = (one for cell in cells if cell.panel.x for one in cell.series if one.points)
+    series = {one.label: Line2D([], [], c=one.colour, marker=one.marker, ms=4) for one in curves}
+    keys: dict[str, Any] = {}
+    if len(series) == 1 and cells[0].panel.tag:  # its points have names
+        series = {}
+    for cell in cells:
+        panel, points = cell.panel, [point for one in cell.series for point in one.points]
+        has = {key for point in points for key, value in point.items() if value is not None}
+        bar, dots = ("|", ":") if panel.x else ("_", "none")
+        if "low" in has:
+            keys["95% interval"] = Line2D([], [], c=GREY, marker=bar, ls="none", ms=9)
+        if panel.value_label:
+            keys[label(panel.value_label)] = Line2D([], [], c=GREY, marker="o", ms=4)
+        if "control" in has:
             ring = Line2D([], [], c=GREY, marker="o", fillstyle="none", ls=dots)
-            entries[label(cell.panel.control_label)] = ring
-        if cell.panel.style == "bounds":
-            entries["theoretical bounds"] = Patch(color=BOUNDS_COLOUR)
-    if not entries:
-        return 0
-    longest = max(len(line) for name in entries for line in name.split("\n"))
-    columns = max(1, min(len(entries), int(figure.get_figwidth() * 13 / (longest + 7))))
-    figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
-    return 0.2 * math.ceil(len(entries) / columns)
+            keys[label(panel.control_label)] = ring
+        if panel.null_label and "null" in has:
+            keys[label(panel.null_label)] = Line2D([], [], **null_style(panel))
+        if panel.style == "bounds":
+            keys["theoretical bounds"] = Patch(color=BOUNDS_COLOUR)
+    return series, keys
 
 
-def _share_axes(drawn: list[tuple[Cell, Any, str]]) -> None:
+def _share_axes(drawn: list[tuple[Cell, Any]]) -> None:
     """Copies of one panel get the same axes, so that they can be compared by eye."""
     firsts: dict[int, Any] = {}
-    for cell, axes, scale in drawn:
-        panel, first = cell.panel, firsts.setdefault(id(cell.panel), axes)
+    for cell, axes in drawn:
+        panel, first = cell.panel, firsts.setdefault(cell.line, axes)
         if first is axes or panel.share == "none" or not (panel.x or panel.share == "all"):
             continue
-        if scale != "even" and axes.get_xscale() == first.get_xscale():
+        if panel.x_scale != "even" and axes.get_xscale() == first.get_xscale():
             axes.sharex(first)
             first.autoscale(axis="x")
-        if panel.x:
+        if panel.x and axes.get_yscale() == first.get_yscale():
             axes.sharey(first)
             first.autoscale(axis="y")
 
 
 def _add_heading(figure: Figure, title: str | None, table: Table) -> float:
+    """Returns about the height that it needs, in inches."""
     # A picture travels without the terminal that warned of it.
     said = dict.fromkeys(filter(None, (row.get("warning") for row in table.records())))
     warning = label(f"Warning: {' '.join(map(str, said))}") if said else ""
-    lines = textwrap.wrap(warning, int(figure.get_figwidth() * 16), max_lines=4)
+    width, height = figure.get_size_inches()
+    lines = textwrap.wrap(warning, int(width * 16), max_lines=4 if height > 3 else 1)
     heading = [label(title), *lines] if title else lines
     if heading:
-        size, colour = (8, GREY) if lines else (11, "black")
+        size, colour = ("small", GREY) if lines else ("large", "black")
         figure.suptitle("\n".join(heading), fontsize=size, color=colour)
     return 0.15 * len(heading) + 0.1 * bool(title)
+
+
+def _lines(cell: Cell) -> int:
+    """Of dots."""
+    return 0 if cell.panel.x else sum(bool(s.points) or not cell.panel.series for s in cell.series)
+
+
+def _grid(
+    cells: list[Cell], size: tuple[float, float] | None, notify: Notify
+) -> tuple[list[Cell], int]:
+    """The panels that fit, and how many stand side by side."""
+    most_across = 2 if cells[0].panel.series and len(cells) < 5 else 3 if len(cells) < 10 else 4
+    across = 2 if len(cells) == 4 else min(len(cells), most_across)
+    if not size:
+        return cells, across
+    least_height = max(_LEAST_PANEL[1], 0.9 + _DOT_LINE * max(map(_lines, cells)))
+    wide, down = max(1, int(size[0] / _LEAST_PANEL[0])), max(1, int(size[1] / least_height))
+    across = min(wide, max(across, math.ceil(len(cells) / down)))
+    if len(cells) > across * down:
+        others = ", ".join(dict.fromkeys(cell.name for cell in cells[across * down :]))
+        notify(f"At this size {across * down} of {len(cells)} panels fit. --panel has: {others}.")
+    cells, most = cells[: across * down], max(1, int((size[1] / down - 1) / _DOT_LINE))
+    for number, cell in enumerate(cells):
+        if _lines(cell) > most:
+            notify(f"Only {most} of {_lines(cell)} lines fit. Choose runs, or a larger size.")
+            cells[number] = replace(cell, series=[one for one in cell.series if one.points][:most])
+    return cells, across
 
 
 def _seniority(run: Output) -> tuple[bool, str, str]:
@@ -131,39 +223,46 @@ def _seniority(run: Output) -> tuple[bool, str, str]:
 
 
 def figure(
-    analysis: Analysis,
-    table: Table,
-    inventory: Inventory,
-    *,
-    size: tuple[float, float] | None = None,
-    title: str | None = None,
-    labels: Mapping[str, str] | None = None,
+    analysis: Analysis, table: Table, inventory: Inventory, notify: Notify = ignore, **style: Any
 ) -> Figure:
+    """`style` holds the fields of a `Look`."""
     require_drawable(analysis)
     if not table.rows:
         raise TailwhError(f"{analysis.name} has no rows to draw.")
+    look, notify = Look(**style), Notices(notify)
     order = [run.run for run in sorted(inventory.runs.values(), key=_seniority)]
-    cells = _cells(analysis, table, Runs(order, labels or {}))
-    most_across = 2 if cells[0].panel.series and len(cells) < 5 else 3 if len(cells) < 10 else 4
-    across = 2 if len(cells) == 4 else min(len(cells), most_across)
+    cells = _cells(analysis, table, Runs(order, look.labels or {}))
+    cells = cells if look.panel in (None, []) else _chosen(cells, look.panel)
+    cells, across = _grid([_restyled(cell, look) for cell in cells], look.size, notify)
     down = math.ceil(len(cells) / across)
-    lines = max(sum(bool(s.points) or not c.panel.series for s in c.series) for c in cells)
-    curves = any(cell.panel.x for cell in cells)
+    curves, lines = any(cell.panel.x for cell in cells), max(map(_lines, cells))
     height = down * ((3.3 if down == 1 else 2.5) if curves else 1.0 + 0.26 * lines)
-    with matplotlib.rc_context(_STYLE):
-        made = NotebookFigure(figsize=size or (_WIDTHS[across - 1], height), layout="constrained")
+    size = look.size or (_WIDTHS[across - 1], height + 3)
+    is_small = look.size and min(size[0] / across, 1.3 * size[1] / down) < 3.6
+    with matplotlib.rc_context(_STYLE | {"font.size": 7 if is_small else 9}):
+        made = NotebookFigure(figsize=size, layout="constrained")
+        FigureCanvasAgg(made)
         drawn = []
         for number, cell in enumerate(cells, 1):
             axes = made.add_subplot(down, across, number, title=plain(cell.title))
-            if cell.panel.x:
-                drawn.append((cell, axes, draw_curves(axes, cell.panel, cell.series)))
-            else:
-                draw_dots(axes, cell.panel, cell.series)
-                drawn.append((cell, axes, ""))
+            axes.tick_params(labelsize=matplotlib.rcParams["font.size"])
+            (draw_curves if cell.panel.x else draw_dots)(axes, cell.panel, cell.series)
+            if look.y_label and not cell.panel.x:
+                axes.set_ylabel(label(look.y_label))
+            drawn.append((cell, axes))
         _share_axes(drawn)
-        extra = _add_legend(made, cells) + _add_heading(made, title, table)
-    if not size:
-        made.set_figheight(height + extra)
+        for axis in (axis for axes in made.axes for axis in (axes.xaxis, axes.yaxis)):
+            plain_log_ticks(axis)
+        extra = _add_heading(made, look.title, table)
+        with warnings.catch_warnings(action="ignore"):  # fit says which characters are missing
+            if any(marks := _legend(cells)):
+                fitting.add_legend(made, *marks, notify)
+            if not look.size:
+                extra += sum(
+                    legend.get_window_extent().height / made.dpi for legend in made.legends
+                )
+                made.set_figheight(height + extra)
+            fitting.fit(made, across, notify)
     return made
 
 
@@ -191,6 +290,6 @@ def draw(analysis: Analysis, table: Table, inventory: Inventory, format: str, **
 
 def save(analysis: Analysis, table: Table, inventory: Inventory, path: Path, **look: Any) -> None:
     """`look` holds the keywords of `figure`."""
-    picture = draw(analysis, table, inventory, path.suffix[1:].lower(), **look)
+    picture = draw(analysis, table, inventory, path.suffix[1:].lower(), notify=notice, **look)
     with export.replacing(path) as temporary:
         temporary.write_bytes(picture)

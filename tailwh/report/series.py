@@ -1,12 +1,12 @@
 """Which points form a series, and which a panel. A run has the same colour in every picture."""
 
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tailwh.output.terminal import inert
 from tailwh.report.charts import Panel, Row
+from tailwh.report.quantities import in_words
 
 # Okabe and Ito's palette less its yellow, then three of Paul Tol's.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -39,7 +39,7 @@ class Runs:
 
 
 def plain(text: Any) -> str:
-    return textwrap.fill(inert(str(text))[:120], 44).replace("$", r"\$")
+    return inert(str(text))[:160].replace("$", r"\$")
 
 
 def _is_split(points: list[Row]) -> bool:
@@ -68,7 +68,9 @@ def assign_facets(panel: Panel, points: list[Row], runs: Runs) -> None:
     """Gives each point a `title`. Series that would hide each other go to panels of their own."""
     for point in points:
         facet = point.get("facet", "")
-        point["title"] = runs.name(facet) if facet in runs.order else str(facet).replace("_", " ")
+        words = in_words(str(facet)) if panel.facet == "metric" else str(facet)
+        point["title"] = runs.name(facet) if facet in runs.order else words
+        point["facet_name"] = str(facet)
     experiments = {(point["title"], point["row"].get("experiment")) for point in points}
     if len(experiments) > len(dict(experiments)):
         _add_facet(points, [str(point["row"].get("experiment")) for point in points])

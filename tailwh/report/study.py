@@ -8,20 +8,24 @@ from typing import Any
 
 from tailwh.output.tables import Table, cell_text, is_numeric
 from tailwh.output.terminal import notice
-from tailwh.report import plots
-from tailwh.report.answer import plain_answer, verdict_table
+from tailwh.report import cases, plots
+from tailwh.report.answer import verdict_table
+from tailwh.report.leads import choose_lead
 from tailwh.report.pages import Page, render_page
+from tailwh.report.passage import Reader
 from tailwh.service import Service, remarks
 from tailwh.warehouse.errors import TailwhError
-from tailwh.warehouse.relations import role
+from tailwh.warehouse.relations import made_from, role
 from tailwh.warehouse.sql import sharing
 from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
+from tailwh.warehouse.sql.notices import IN_BLOCKS
 from tailwh.warehouse.sql.session import Session
 from tailwh.warehouse.version import VERSION
 
 _MOST_ROWS, _MOST_REMARKS = 500, 5
 _MOST_RUNS, _FEW_RUNS = 12, 6  # beyond the first, a section shows only the second
-_FOR_ALL_RUNS = ("summary", "scaling")
+_FOR_ALL_RUNS = ("summary", "scaling", "minimal_pairs")
+_SWEPT = ("step", "size_mb")
 
 
 def _grid(table: Table) -> dict[str, Any]:
@@ -29,6 +33,7 @@ def _grid(table: Table) -> dict[str, Any]:
     return {
         "columns": list(zip(table.columns, numeric, strict=True)),
         "rows": [list(map(cell_text, row, table.columns)) for row in table.rows[:_MOST_ROWS]],
+        "links": [],
         "left_out": max(0, len(table.rows) - _MOST_ROWS),
     }
 
@@ -46,13 +51,16 @@ def _sections(analyses: Iterable[Analysis]) -> dict[str, list[Analysis]]:
 
 
 def _featured(session: Session) -> dict[str, list[str]]:
-    """The runs that the sections show: scored text and samples. Of many, some evenly by age."""
+    """The runs that the sections show: scored text, samples, and imports with their twins."""
     by_age = sorted(session.runs, key=lambda run: (run.manifest.get("created", ""), run.run))
-    samples = [run.run for run in by_age if role(run.manifest) == "generated"]
-    scored = [run.run for run in by_age if role(run.manifest) == "scored"]
-    if session.selected:
-        scored = session.selected
-    return {"scored": scored or samples or [run.run for run in by_age], "samples": samples}
+    samples, scored, imported = (
+        [run.run for run in by_age if role(run.manifest) == kind]
+        for kind in ("generated", "scored", "imported")
+    )
+    again = [run.run for run in by_age if made_from(run.manifest) in imported]
+    scored = session.selected or [*scored, *again] or samples or [run.run for run in by_age]
+    scored = [run for run in scored if run not in imported]
+    return {"scored": scored, "samples": samples, "imported": [*imported, *again]}
 
 
 def _spread(runs: list[str]) -> list[str]:
@@ -71,39 +79,95 @@ class _Report:
         self._runs = _featured(self.session)
         self.warnings = dict.fromkeys(self.session.warnings())
         self.results: dict[str, Table] = {}
+        self.passages: list[Any] = []
+        pairs = (output for output in self.session.outputs if output.oracle_run)
+        self._oracles = {pair.run: str(pair.oracle_run) for pair in pairs}
         if len(scored := self._runs["scored"]) > _MOST_RUNS:
             shown = f"Most sections show {_FEW_RUNS} of the {len(scored)} runs, spread by age."
             self.warnings[f"{shown} Choose others with --run."] = None
 
+    def _of_samples(self, name: str) -> list[str]:
+        """Those for which this analysis has something to say."""
+        runs = self.session.inventory.runs
+        zeros = {
+            r.manifest.get("judged_run") for r in runs.values() if r.ledger.total("impossible")
+        }
+        samples = [runs[run].manifest for run in self._runs["samples"]]
+        if name == "answers":
+            samples = [m for m in samples if "answer" in (m.get("corpus_fields") or ())]
+        elif name == "sample_diversity":
+            samples = [m for m in samples if (m.get("samples") or 1) > 1]
+        elif name == "impossible_tokens" and not zeros:
+            samples = []
+        return [manifest["run"] for manifest in samples]
+
     def _chosen(self, analysis: Analysis) -> list[str] | None:
-        scored, samples = self._runs["scored"], self._runs["samples"]
-        if analysis.group == OWN_GROUP or analysis.name == "hypotheses":
+        scored, samples, imported = (self._runs[kind] for kind in ("scored", "samples", "imported"))
+        if analysis.group == OWN_GROUP:
             return self.session.selected
+        if analysis.name == "hypotheses":
+            chosen = [run.run for run in self.session.runs if run.run not in imported]
+            return self.session.selected if not imported else chosen
         if "steps" in analysis.required_views:
-            return samples
+            return self._of_samples(analysis.name)
         if analysis.name == "repetition":
             return _spread(samples or scored)
+        if analysis.name == "mismatch":
+            return imported
         if analysis.name in _FOR_ALL_RUNS:
-            return scored
+            return list(dict.fromkeys([*scored, *imported * (analysis.name == "summary")]))
+        paired = [run for run in scored if run in self._oracles]
         if "pairs" in analysis.required_views:
-            paired = {output.run for output in self.session.outputs if output.oracle_run}
-            return _spread([run for run in scored if run in paired])
+            return paired if analysis.name == "divergence" else _spread(paired)
+        if analysis.name == "worst_positions":
+            oracles = [self._oracles[run] for run in _spread(paired)]
+            return list(dict.fromkeys([*_spread(paired or scored), *oracles, *imported]))
         return _spread(scored)
 
-    def part(self, analysis: Analysis, *, with_sql: bool) -> dict[str, Any]:
+    def _parameters(self, analysis: Analysis, runs: list[str] | None) -> dict[str, Any]:
+        if analysis.group == OWN_GROUP:
+            return {}
+        if analysis.name == "scaling":
+            notes = [self.session.inventory.runs[run].ledger.notes for run in runs or ()]
+            keys = [key for one in notes for key in one.get("labels", {})]
+            if swept := next((key for key in _SWEPT if keys.count(key) > 1), None):
+                is_of_files = swept == "size_mb" and self._oracles
+                return {"against": swept} | ({"metric": "kl"} if is_of_files else {})
+        return cases.LISTS[analysis.name][0] if analysis.name in cases.LISTS else {}
+
+    def _links(self, table: Table) -> list[tuple[int, str]]:
+        """For each case, the number of its passage, and a command."""
+        partners = {oracle: run for run, oracle in self._oracles.items()} | self._oracles
+        found = cases.passages(Reader(self._service, self.session), table.records(), partners)
+        links = [(number, command) for number, (command, _) in enumerate(found, len(self.passages))]
+        self.passages += [data for _, data in found]
+        return links
+
+    def part(self, analysis: Analysis, *, with_sql: bool) -> dict[str, Any] | None:
+        """None if there is nothing to show."""
         shown: dict[str, Any] = {"analysis": analysis, "with_sql": with_sql}
         if (runs := self._chosen(analysis)) == []:
-            return shown | {"table": _grid(Table([], []))}
+            return None
         # Views of only these runs are quicker to make.
         session = Session(self.session.inventory, runs, self.session.notify)
         session.library = self.session.library
         try:
-            table = self._service.execute(session, analysis.call(runs, {}), Table.fetch, analysis)
+            call = analysis.call(runs, self._parameters(analysis, runs))
+            table = self._service.execute(session, call, Table.fetch, analysis)
+            if not table.rows and analysis.group != OWN_GROUP:
+                return None
+            if is_list := analysis.name in cases.LISTS and analysis.group != OWN_GROUP:
+                table = cases.shortened(analysis.name, table)
             self.results[analysis.name] = table
-            shown["remarks"] = remarks(table.columns, table.rows)[:_MOST_REMARKS]
+            said = remarks(table.columns, table.rows)
+            shown["remarks"] = [one for one in said if one != IN_BLOCKS][:_MOST_REMARKS]
+            self.warnings |= dict.fromkeys({IN_BLOCKS} & {*said})
             shown["table"] = _grid(table.for_reading(analysis.header.get("Table")))
-            crowded = analysis.name == "summary" and len(table.rows) > 3 * _MOST_RUNS
-            if table.rows and analysis.charts and not crowded:
+            shown["table"]["links"] = self._links(table) if is_list else []
+            crowded = (
+                analysis.name in ("summary", "divergence") and len(runs or ()) > 3 * _MOST_RUNS
+            )
+            if table.rows and analysis.charts and not (crowded or is_list):
                 chart = plots.draw(analysis, table, session.inventory, "svg")
                 shown["chart"] = base64.b64encode(chart).decode()
         except TailwhError as error:
@@ -115,13 +179,14 @@ class _Report:
 
     def verdicts(self) -> list[dict[str, Any]]:
         manifests = {name: run.manifest for name, run in self.session.inventory.runs.items()}
-        rows = self.results["hypotheses"].records()
+        rows = self.results["hypotheses"].records() if "hypotheses" in self.results else []
         rows = [
             row | {"judged": "; " in row["evidence"] and "judge " in row["evidence"]}
             for row in rows
         ]
         kinds = ([row for row in rows if row["judged"] == judged] for judged in (False, True))
-        return [verdict_table(kind, manifests) for kind in kinds if kind]
+        tables = (verdict_table(kind, manifests) for kind in kinds)
+        return [table for table in tables if table["lines"]]
 
     def settings(self) -> Table:
         made = self._service.execute(self.session, "FROM runs ORDER BY run", Table.fetch)
@@ -142,22 +207,28 @@ def make_report(service: Service, runs: list[str] | None, files: Sequence[str] =
         if analysis.group == OWN_GROUP and None not in analysis.options.values():
             analysis.header.setdefault("Section", "Your own analyses")
 
-    def part(analysis: Analysis) -> dict[str, Any]:
+    def part(analysis: Analysis) -> dict[str, Any] | None:
         """A user's SQL may tell of other runs, so a report on some has it only if asked."""
         is_private = runs and analysis.group == OWN_GROUP and analysis not in asked.values()
         return report.part(analysis, with_sql=not is_private)
 
-    sections = [
-        {"title": title, "parts": list(map(part, members))}
+    sections = {
+        title: list(filter(None, map(part, members)))
         for title, members in _sections(analyses.values()).items()
-    ]
+    }
+    lead = choose_lead(report.session, report.results)
+    parts = {part["analysis"].name: part for members in sections.values() for part in members}
+    leading = [parts[name] for name in lead.analyses if name in parts]
+    rest = {title: [p for p in members if p not in leading] for title, members in sections.items()}
     return render_page(
         "report.html",
-        title="Do these models put too much probability on unlikely tokens?",
-        answer=plain_answer(report.results["hypotheses"].records()),
-        verdicts=report.verdicts(),
+        title=lead.title,
+        answer=lead.answer,
+        opening=lead.table and _grid(lead.table),
+        verdicts=[] if lead.table else report.verdicts(),
+        passages=report.passages,
         warnings=list(report.warnings),
-        sections=sections,
+        sections=[(title, own) for title, own in ({"In detail": leading} | rest).items() if own],
         runs=_grid(report.settings()),
         holds=sharing.holdings(report.session),
         version=VERSION,

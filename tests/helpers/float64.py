@@ -79,6 +79,8 @@ def pair_record(model, oracle, gold, floor):
         "crossover_mass_reverse": max(0, *((p - q)[p >= 2.0**-k].sum() for k in range(32))),
         "model_mass_by_decade": [p[decade].sum() for decade in decades],
         "oracle_mass_by_decade": [q[decade].sum() for decade in decades],
+        "impossible_mass": p[np.isneginf(oracle)].sum(),
+        "impossible_mass_by_decade": [p[d & np.isneginf(oracle)].sum() for d in decades],
         "outside_mass": p[outside].sum(),
         "support_threshold": threshold,
         "support_cut_mass": p[cut].sum(),

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,11 @@ def require(is_there, what):
     """Skips the test without it, except where everything must run."""
     if not is_there:
         (pytest.fail if os.environ.get("TAILWH_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def require_llama():
+    """Its build takes minutes, so only .ci/run installs it."""
+    require(find_spec("llama_cpp"), "the extra 'llama'")
 
 
 def program(name):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import types
 from functools import partial
@@ -100,6 +101,7 @@ def test_workers_fill_their_own_partitions_and_outlive_a_death(
 def test_ctrl_c_makes_workers_commit(wh, tmp_path, monkeypatch):
     (path := tmp_path / "long.jsonl").write_text(jsonl([tiny.PROSE] * 8))
     monkeypatch.setattr(records, "PARTITION_BYTES", os.path.getsize(path) // 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
     with pytest.raises(KeyboardInterrupt):
         wh.ingest(bigram(mishap=partial(interrupt, os.getpid())), path, workers=1)
     ((status, tokens),) = wh.sql("SELECT status, tokens FROM runs").rows()

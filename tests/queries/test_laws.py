@@ -244,7 +244,9 @@ def test_on_a_perfect_model_intervals_cover_and_verdicts_find_nothing(name, perf
     varying = ["subset", "threshold"] if name == "compare_samplers" else ["subset"]
     on = [key for key in keys(whole) if key not in varying]
     both = studies.join(whole, on=on, nulls_equal=True, suffix="_all")
-    nulls = {panel.y: float(panel.null) for panel in charts.panels(ALL[name]) if panel.null}
+    nulls = {
+        panel.y: float(panel.null) for panel in charts.panels(ALL[name]) if panel.null[:1].isdigit()
+    }
     hits = []
     for estimate, prefix in intervals(studies):
         truth = c(f"{estimate}_all")

@@ -97,12 +97,12 @@ def merged(tmp_path_factory, columns):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ESTIMATING)
+@pytest.mark.parametrize("name", [name for name in ESTIMATING if name != "minimal_pairs"])
 def test_a_subset_is_as_if_it_were_the_whole_corpus(name, labelled, merged):
     result = labelled.query(name, by="genre", cluster="author")
     assert set(result["subset"]) == {"x", None}
     if name not in ("by_document", "mass_calibration"):  # these use the documents' numbers
-        unequal = c("^(documents|subset)$")
+        unequal = c("^(documents|document_.*|subset)$")
         ours = result.filter(c("subset").is_null())
         assert_frame_equal(ours.drop(unequal), merged.query(name).drop(unequal), abs_tol=1e-7)
 

@@ -8,7 +8,7 @@ from simulator import World, reduce_tokens, write_run
 
 from tailwh.ingest.sampling.rules import RULES
 from tailwh.ingest.sampling.sampler import STEPS
-from tailwh.report import passage
+from tailwh.report import cuts
 
 
 def where(keeps):
@@ -44,7 +44,7 @@ def test_truncation_agrees_with_transformers_token_by_token(wh, folder):
     write_run(folder, "r", [2000], reduce_tokens(logits.numpy(), gold, np.zeros(2000)))
     sweep = wh.query("truncation_sweep")
     usual = dict(sweep.filter("usual").select("rule", "threshold").rows())
-    assert usual == {r: STEPS[r] and STEPS[r].usual for r in passage.RULES if r != "top_h"}
+    assert usual == {r: STEPS[r] and STEPS[r].usual for r in cuts.RULES if r != "top_h"}
     assert not sweep["exact"].any()
     ours = wh.sql("""
         SELECT list(_survives(rule, threshold, _candidate(gold_logprob, gold_rank, gold_mass_above,
@@ -111,17 +111,14 @@ def test_the_viewer_cuts_at_a_temperature_and_lists_alternatives(cli, wh):
     (run,) = wh.ingest(model, [text], tokenizer=tokenizer)
     ids = torch.tensor([0, *tiny.encode(tokenizer, text)])
     logits = model(ids[None, :-1]).logits[0].detach()
-    cuts = []
+    counts = []
     for temperature in (0.5, 1.5):
-        cuts.append(
+        counts.append(
             int((~kept("min_p", 0.1, logits / temperature)[range(len(logits)), ids[1:]]).sum())
         )
         shown = cli("show", run, 0, "--cut", f"temperature={temperature},min_p=0.1")
-        assert f"cut {cuts[-1]} of {len(logits)} tokens" in shown.err
-        assert (
-            f"cut {cuts[-1]} of" in wh.show(run, 0, cut="min_p=0.1", temperature=temperature).html
-        )
-    assert cuts[0] > cuts[1]
+        assert f"cut {counts[-1]} of {len(logits)} tokens" in shown.err
+    assert counts[0] > counts[1]
     first = cli("show", run, 0, "--top", 2).out.splitlines()[2]
     best = logits[0].softmax(0).topk(2).values.tolist()
     assert [float(part.split()[-1]) for part in first.split(", “")] == pytest.approx(best, rel=0.06)

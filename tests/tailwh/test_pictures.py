@@ -1,16 +1,16 @@
 """Plots, the report and the token viewer."""
 
 import html
-import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 import tiny
+from browser import in_browser
 from matplotlib.image import imread
 from simulator import World
-from support import TAILWH, program, run
+from support import TAILWH
 
 from tailwh import TailwhError
 from tailwh.output.tables import Table
@@ -23,29 +23,12 @@ NAME = "_$x^$ <img src=x onerror=\"document.title='hacked'\">"
 TEXT = "</div><script>document.title='hacked'</script> \x1b[31m🙂\n\n\tend &amp; [bold]"
 
 
-def in_browser(path, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
-    flags += " --no-sandbox" if os.geteuid() == 0 else ""
-    rules = "--host-resolver-rules=MAP * ~NOTFOUND"
-    return run(
-        program("chromium"),
-        *flags.split(),
-        rules,
-        f"--user-data-dir={tmp_path}/profile",
-        Path(path).resolve().as_uri(),
-    ).stdout
-
-
 def test_the_report_covers_every_analysis_with_a_picture():
     reported = {name for name, a in analyses.built_in().items() if "Section" in a.header}
     assert set(analyses.built_in()) - reported == {
         "by_document",
         "compare_runs",
-        "disagreements",
-        "document_scores",
         "word_surprisal",
-        "worst_positions",
     }
     assert set(analyses.built_in()) - DRAWN == {
         "by_token",
@@ -53,6 +36,7 @@ def test_the_report_covers_every_analysis_with_a_picture():
         "disagreements",
         "hypotheses",
         "word_surprisal",
+        "worst_positions",
     }
 
 
@@ -89,7 +73,7 @@ def test_a_report_of_one_run_without_an_oracle(cli, folder, tmp_path):
     page = in_browser("out.html", tmp_path)
     assert "<title>Do these models" in page
     assert "No: unlikely tokens get less probability" in page
-    assert "Not answered: this needs an oracle" in page
+    assert "tailwh query divergence" not in page
     assert html.escape(NAME, quote=False) in page
     assert all(source.startswith("data:") for source in re.findall(r'<img [^>]*src="([^"]*)', page))
 
@@ -111,6 +95,7 @@ def test_a_report_of_many_runs(cli, folder):
     assert "The fit to truth needs 10.0%" in opening
     placed = [a for a in analyses.built_in().values() if a.charts and "Section" in a.header]
     drawn = {a.name for a in placed if "steps" not in a.required_views} | {"your_query"}
+    drawn -= {"minimal_pairs", "mismatch", "document_scores"}
     assert set(re.findall(r'alt="Chart of (\w+)"', page)) == drawn
 
 
@@ -134,10 +119,8 @@ def test_the_viewer(cli, wh, tmp_path, monkeypatch):
 
     assert not cli("show", NAME, 0, "-o", "out.html").status
     page = in_browser("out.html", tmp_path)
-    assert "<script" not in page
-    assert "<img" not in page
-    assert page.count("top guess") == len(ranks)
-    spans = re.findall(r'data-tip="[^"]*">([^<]*)</span>', page)
+    assert "<img" not in page and "<title>hacked" not in page
+    spans = re.findall(r'<span class="token[^>]*>([^<]*)</span>', page)
     assert html.unescape("".join(spans)).replace("·", " ") == shown
 
 

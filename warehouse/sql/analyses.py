@@ -38,6 +38,11 @@ class Analysis:
         return self.header.get("Question", "")
 
     @property
+    def takes_imported(self) -> bool:
+        default = "yes" if self.group == OWN_GROUP else "no"
+        return self.header.get("Imported", default) == "yes"
+
+    @property
     def options(self) -> dict[str, str | None]:
         return {name: default for name, default in self.parameters.items() if name != "runs"}
 

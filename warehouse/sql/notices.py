@@ -3,12 +3,17 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from tailwh.warehouse.commands import refill_command, stale_warning
+from tailwh.warehouse.commands import floor_command, refill_command, stale_warning
+from tailwh.warehouse.relations import is_version_of, role
 from tailwh.warehouse.sql.clusters import FEWEST_PROMPTS
 from tailwh.warehouse.storage.coverage import lags_behind
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
 _IN_FULL = 4
+IN_BLOCKS = (
+    f"Where there are under {FEWEST_PROMPTS} documents or prompts (column in_blocks), "
+    "intervals rest on blocks of tokens and describe those documents only."
+)
 
 
 def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[str]:
@@ -38,6 +43,15 @@ def shortfall(output: Output, inventory: Inventory) -> str | None:
     return f"{output.label} is partial, with {ledger.rows:,} tokens so far. Its {maker} resumes it."
 
 
+def _zeros(run: Output) -> str | None:
+    if not (count := run.ledger.total("impossible")):
+        return None
+    return (
+        f"{count:,} of the {run.ledger.rows:,} tokens of {run.run} are impossible under its model. "
+        "Their surprisal is infinite, and so is any mean of it."
+    )
+
+
 def about(inventory: Inventory, outputs: list[Output]) -> list[str]:
     unreadable = map(inventory.store.url, inventory.unreadable)
     # A pair or a spectrum is as wrong as the runs that it comes from.
@@ -47,12 +61,15 @@ def about(inventory: Inventory, outputs: list[Output]) -> list[str]:
         *(f"{url} is unreadable, so its run is left out." for url in unreadable),
         *_briefly(((run, stale_warning(run)) for run in runs), "Also to be scored again"),
         *_briefly(((output, shortfall(output, inventory)) for output in outputs), "Also partial"),
+        *_briefly(((run, _zeros(run)) for run in runs), "Also with impossible tokens"),
     ]
 
 
 def _lacking(inventory: Inventory, runs: list[Output], kind: str, effect: str) -> list[str]:
     def notice(run: Output) -> str | None:
         found = inventory.companions(run.run)
+        if role(run.manifest) == "imported":
+            return None
         if not run.ledger.rows or not inventory.lacks(run.run, kind):
             return None
         if kind in found and not (found[kind].ledger.complete or run.ledger.complete):
@@ -76,6 +93,38 @@ def about_gaps(inventory: Inventory, runs: list[Output], views: Collection[str])
     return found
 
 
+def _is_floor(run: Output, oracle: Output) -> bool:
+    """As the macro _noise_floors has it."""
+    unstated: dict[str, Any] = {"engine": "transformers"}
+    ours, theirs = (unstated | one.manifest for one in (run, oracle))
+    edits = {(m.get("variations") or {}).get("edits_id") for m in (ours, theirs)}
+    is_same = ours.get("model_revision") == theirs.get("model_revision") and len(edits) == 1
+    is_coarser = ours.get("dtype") != "float32" or theirs["engine"] == "transformers"
+    differs = ours["engine"] == "transformers" and ours.get("dtype") != theirs.get("dtype")
+    return is_same and differs and is_coarser
+
+
+def about_floors(inventory: Inventory, outputs: list[Output]) -> list[str]:
+    """For each oracle that is compared with a version of itself, and has no noise floor here."""
+    runs, found = inventory.runs, {}
+    for pair in (o for o in outputs if o.run in runs and o.oracle_run in runs):
+        run, oracle = runs[pair.run], runs[str(pair.oracle_run)]
+        paired = (o.run for o in inventory.outputs if o.oracle_run == oracle.run and o.run in runs)
+        floors = [name for name in paired if _is_floor(runs[name], oracle)]
+        if not is_version_of(run.manifest, oracle.manifest) or {*floors} & {
+            output.run for output in outputs
+        }:
+            continue
+        if floors:
+            found[oracle.run] = f"For the noise floor of {oracle.run}, add --run {floors[0]}."
+        elif oracle.manifest.get("model_source") and "prefix" in oracle.manifest:
+            found[oracle.run] = (
+                f"To see what half precision alone costs {oracle.run}, as a noise floor:\n"
+                f"  {floor_command(oracle)}"
+            )
+    return list(found.values())
+
+
 def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     """What an analysis's result says about itself, to be said aloud."""
     said: dict[str, None] = {}
@@ -86,8 +135,5 @@ def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
         if record.get("warning"):
             said[f"Warning: {record['warning']}"] = None
     if in_blocks:
-        said[
-            f"Where there are under {FEWEST_PROMPTS} documents or prompts (column in_blocks), "
-            "intervals rest on blocks of tokens and describe those documents only."
-        ] = None
+        said[IN_BLOCKS] = None
     return list(said)

@@ -39,7 +39,7 @@ def typed(name: str, value: Any, default: str | None) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
         scalar = isinstance(value, int | float)
         return [value] if scalar and default.startswith("[") else value
-    if default.startswith("'") or (name in SLICING and default == "null"):
+    if default.startswith("'") or (name in (*SLICING, "pattern") and default == "null"):
         return value
     if value.lower() == "null":
         return None

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import duckdb
 
 _FIELD = re.compile(
-    r"(Question|Grain|Reading|Formula|Note|Needs|Table|Chart|Section|Parameter \w+):\s*(.*)"
+    r"(Question|Grain|Reading|Formula|Note|Needs|Imported|Table|Chart|Section|Parameter \w+)"
+    r":\s*(.*)"
 )
 
 

@@ -57,6 +57,10 @@ class Session:
         self.outputs = [output for output in inventory.outputs if output.run in visible]
         self.notify = Notices(notify)  # so that several queries give each notice once
 
+    def without(self, runs: list[str]) -> "Session":
+        kept = [run.run for run in self.runs if run.run not in runs]
+        return Session(self.inventory, kept, self.notify)
+
     @cached_property
     def library(self) -> Library:
         return Library(self.inventory)
@@ -75,6 +79,11 @@ class Session:
         before, now = (_parts(views.outputs_read(s.outputs, wanted)) for s in (self, later))
         return later if before - now else None
 
+    def _oracles(self) -> list[Output]:
+        """Those of the pairs that are not chosen themselves. `runs` still describes them."""
+        names = {output.oracle_run for output in self.outputs} - {o.run for o in self.outputs}
+        return [run for name, run in self.inventory.runs.items() if name in names]
+
     def connect(self, reach: Reach) -> duckdb.DuckDBPyConnection:
         spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
         connection = duckdb.connect(config={"temp_directory": spill})
@@ -89,5 +98,5 @@ class Session:
         if reach.macros or self.selected:
             create(connection, views.definitions(self.inventory.outputs, reach.views, empty=True))
             create(connection, reach.macros)
-        create(connection, views.definitions(self.outputs, reach.views))
+        create(connection, views.definitions(self.outputs, reach.views, oracles=self._oracles()))
         return connection

@@ -1,6 +1,6 @@
 """The SQL of the views. Each is made only on demand, since it lists its outputs' ledgers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tailwh.warehouse import columns, relations
@@ -81,6 +81,7 @@ def _run_values(run: Output, kinds: set[tuple[str, str]], is_complete: bool) -> 
     arithmetic = {k for s in summaries for k in s.get("arithmetic") or [run.manifest.get("dtype")]}
     return {
         "labels": {},
+        "engine": "transformers",
         **run.manifest,
         **ledger.notes,
         "model_id": model_of(run.manifest),
@@ -91,6 +92,7 @@ def _run_values(run: Output, kinds: set[tuple[str, str]], is_complete: bool) -> 
         "status": "complete" if is_complete else "partial",
         "tokens": ledger.rows,
         "documents": ledger.total("documents"),
+        "impossible_tokens": ledger.total("impossible"),
         "max_tokens": ledger.limit,
         "device": ", ".join(sorted({device for r in summaries for device in r["devices"]})) or None,
         "arithmetic": ", ".join(sorted(filter(None, arithmetic))) or None,
@@ -125,10 +127,16 @@ def macros() -> list[str]:
 
 
 def selects(
-    outputs: list[Output], wanted: Collection[str] | None = None, *, empty: bool = False
+    outputs: list[Output],
+    wanted: Collection[str] | None = None,
+    *,
+    empty: bool = False,
+    oracles: Sequence[Output] = (),
 ) -> dict[str, str]:
     """Each view's query, in order. `wanted` has lower-case names, and `empty` leaves out rows."""
-    found = {"runs": _runs([] if empty else outputs)} if _reached(wanted, "runs") else {}
+    found = (
+        {"runs": _runs([] if empty else [*outputs, *oracles])} if _reached(wanted, "runs") else {}
+    )
     for name, parts in sources(outputs).items():
         if _reached(wanted, name):
             queries = (f"({scans.select(source, empty=empty)})" for source in parts)
@@ -137,10 +145,14 @@ def selects(
 
 
 def definitions(
-    outputs: list[Output], wanted: Collection[str] | None = None, *, empty: bool = False
+    outputs: list[Output],
+    wanted: Collection[str] | None = None,
+    *,
+    empty: bool = False,
+    oracles: Sequence[Output] = (),
 ) -> list[str]:
     """What follows CREATE for each view and the macros that it needs, in order."""
-    found = selects(outputs, wanted, empty=empty)
+    found = selects(outputs, wanted, empty=empty, oracles=oracles)
     return [*macros(), *(f"VIEW {identifier(name)} AS {sql}" for name, sql in found.items())]
 
 

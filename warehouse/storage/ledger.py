@@ -116,7 +116,7 @@ class Ledger:
         return data if intact else None
 
     def total(self, field: str) -> int:
-        return sum(commit.summary[field] for commit in self.live)
+        return sum(commit.summary.get(field, 0) for commit in self.live)
 
     @cached_property
     def _unbroken(self) -> tuple[int, int]:

@@ -148,6 +148,7 @@ def combine_summaries(summaries: list[dict[str, Any]]) -> dict[str, Any]:
         "rows": sum(s.get("rows", s["end"] - s["start"]) for s in summaries),
         "documents": sum(summary["documents"] for summary in summaries),
         "scored_documents": sum(summary["scored_documents"] for summary in summaries),
+        "impossible": sum(summary.get("impossible", 0) for summary in summaries),
         "devices": sorted({device for summary in summaries for device in summary["devices"]}),
         "arithmetic": sorted({kind for s in summaries for kind in s.get("arithmetic", ())}),
         "batch_tokens": max(summary["batch_tokens"] for summary in summaries),

@@ -3,6 +3,7 @@
 import pickle
 import shlex
 from contextlib import ExitStack
+from typing import Any
 
 from tailwh.ingest.corpus.documents import Corpus
 from tailwh.ingest.jobs.generate import judging
@@ -13,6 +14,8 @@ from tailwh.ingest.jobs.generate.runs import GeneratedRuns, Text
 from tailwh.ingest.jobs.generate.samples import DrawJob, given_samples
 from tailwh.ingest.jobs.outcome import Outcome
 from tailwh.ingest.model import devices
+from tailwh.ingest.model.function import is_function
+from tailwh.ingest.opening import require_use_of_engine
 from tailwh.ingest.readers import Reader, fit_to_corpus, open_readers, recognise_behaviour
 from tailwh.ingest.request import Request
 from tailwh.ingest.runs.claims import Claims
@@ -44,6 +47,11 @@ def _endings(reader: Reader, stops: list[str], notify: Notify) -> Endings:
         notify("In --stop, \\n is a backslash and an n. A line break is $'\\n' in a shell.")
     spellings = tuple(tokenizer.spellings) if stops else ()
     return Endings(sorted(ids), tuple(stop.encode() for stop in stops), spellings)
+
+
+def _lent(judge: Any, model: Reader) -> Any:
+    """A function reads the sampler's own tokens."""
+    return model.model.tokenizer if is_function(judge) else None
 
 
 def _require_importable(sampler: Sampler) -> None:
@@ -93,32 +101,41 @@ class Generation:
         for sampler in request.samplers if uses_workers else ():
             _require_importable(sampler)
         readers = open_readers(as_ingest, self._hardware.gpus, observer)
+        for model in (reader.model for reader in readers if not reader.model.can_generate):
+            raise TailwhError(
+                f"{model.engine} can score and judge here, but not generate. For {model.label} add "
+                "--engine transformers, or draw the samples elsewhere and use tailwh import."
+            )
         recognise_behaviour(readers, self._store)
         self._readers = fit_to_corpus(readers, self._corpus, as_ingest, observer.notice)
         if len({reader.model.id for reader in readers}) < len(readers):
             raise TailwhError("The oracle is the model itself. Change it, or set --oracle-dtype.")
-        judges = {}
+        judges: dict[str, Reader] = {}
         for judge in request.judges:
             asked = Request(
                 judge,
-                tokenizer=request.judge_tokenizer or request.tokenizer,
+                tokenizer=request.judge_tokenizer or request.tokenizer or _lent(judge, readers[0]),
                 dtype=request.judge_dtype,
+                engine=request.engine,
+                engine_option=request.engine_option,
+                device=request.device,
                 trust_remote_code=request.trust_remote_code,
             )
-            (reader,) = open_readers(asked, self._hardware.gpus, observer)
-            recognise_behaviour([reader], self._store)
-            judges[reader.model.id] = reader
+            opened = open_readers(asked, self._hardware.gpus, observer, as_judges=True)
+            recognise_behaviour(opened, self._store)
+            judges |= {reader.model.id: reader for reader in opened}
+        require_use_of_engine(as_ingest, [judge.model for judge in judges.values()])
         observer.stage("Reading the prompts")
-        model, notify = self._readers[0], observer.notice
-        self._endings = _endings(model, request.stops, notify)
+        reader, notify = self._readers[0], observer.notice
+        self._endings = _endings(reader, request.stops, notify)
         self._cutter = Prompts(
-            model, request.prompt_tokens, request.new_tokens, self._endings, notify
+            reader, request.prompt_tokens, request.new_tokens, self._endings, notify
         )
         self._prompts = list(self._cutter.read(self._corpus, request.max_prompts))
         if not self._prompts:
             raise TailwhError(f"The corpus {self._corpus.label} has no prompts.")
         return [
-            judging.fit_to_prompts(judge, model, self._prompts, request.new_tokens)
+            judging.fit_to_prompts(judge, reader, self._prompts, request.new_tokens)
             for judge in judges.values()
         ]
 

@@ -89,7 +89,7 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.model, list | tuple):
+        if isinstance(self.model, list | tuple) or len(self.as_ingest().models) > 1:
             raise TailwhError("generate takes one model. Call it once for each.")
         if not self.samplers:
             raise TailwhError("sampler is empty. Name at least one, such as 'pure'.")

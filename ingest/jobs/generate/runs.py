@@ -16,7 +16,7 @@ from tailwh.ingest.readers import Reader
 from tailwh.ingest.runs import identity, naming
 from tailwh.ingest.runs.claims import Claims
 from tailwh.ingest.runs.identity import Manifest
-from tailwh.ingest.runs.keeping import claim_kept
+from tailwh.ingest.runs.keeping import add_labels, claim_kept
 from tailwh.ingest.sampling.probing import probe
 from tailwh.ingest.sampling.sampler import Sampler
 from tailwh.ingest.types import Measure
@@ -126,6 +126,7 @@ class GeneratedRuns:
             run = naming.find_or_claim(self._store, manifest, name, self._notify)
         self._claims.add(run)
         self._remove_leftovers(run)
+        add_labels(run, self._request.labels)
         kept = claim_kept(run, self._request, reader.model.tokenizer.eos_token_id)
         outputs = [run, *map(self._claims.add, kept)]
         return {Measure(output.kind, (index,)): output for output in outputs}

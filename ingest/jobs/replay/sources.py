@@ -1,6 +1,7 @@
 """Where a stored run's logits come from: its kept states, or else its model."""
 
 import gc
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -23,6 +24,8 @@ from tailwh.ingest.types import Advance, Block, Document, Ints, Measure, Observe
 from tailwh.ingest.write import states as saved_states
 from tailwh.warehouse.commands import refill_command
 from tailwh.warehouse.errors import Notify, TailwhError
+from tailwh.warehouse.identity import model_of
+from tailwh.warehouse.relations import role
 from tailwh.warehouse.storage import ranges
 from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.parts import read_part
@@ -30,9 +33,8 @@ from tailwh.warehouse.storage.ranges import Range
 
 _HIDDEN = Measure("hidden", (0,))
 _RESTORED_ROWS = 4096
-_UNSPLIT_BLOCK_ROWS = 256  # such a model's states are its logits
 # The mean difference in the gold's log-probability that rounding can explain.
-_NOISE = {"float32": 0.02, "bfloat16": 0.5, "float16": 0.5}
+_NOISE = {"float32": 0.02}
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Logits:
         ours = logits.log_softmax(1).gather(1, gold[:, None])[:, 0].cpu().numpy()
         differing = ours != keys["gold_logprob"]  # both may be −inf
         error = np.abs(ours[differing] - keys["gold_logprob"][differing]).sum() / len(ours)
-        if not error <= _NOISE[self.run.manifest["dtype"]] * (1 + 4 / len(ours)):
+        if not error <= _NOISE.get(self.run.manifest["dtype"], 0.5) * (1 + 4 / len(ours)):
             raise TailwhError(
                 f"The model of {self.run.run} no longer gives its stored log-probabilities, so "
                 "nothing was made from it. Score it again under another name."
@@ -88,7 +90,9 @@ def _restored(states: Output, wanted: list[Range]) -> Iterator[Result]:
 
 def _scored(scorer: Scorer, blocks: Iterator[Block], wanted: list[Range]) -> Iterator[Result]:
     for block in blocks:
-        if here := ranges.within(wanted, block.start, block.end):
+        if (here := ranges.within(wanted, block.start, block.end)) and not scorer.engines[0].head:
+            yield from scorer.logits_in_order(0, block.windows, here)
+        elif here:
             scores = scorer.score(Task(block.windows, {_HIDDEN: here}, 0))
             if len((result := scores.result(_HIDDEN, block.start, block.end)).rows):
                 yield result
@@ -126,7 +130,6 @@ class Replay:
         engine, (model, tokenizer, windowing) = scorer.engines[0], reader
         overlap = windowing.context / windowing.stride
         block_rows = devices.choose_block_rows(device, model.parameters, overlap)
-        block_rows = block_rows if engine.head else _UNSPLIT_BLOCK_ROWS
         if "prefix" in self.run.manifest:
             blocks = stored.StoredSequences(self.run).blocks(wanted, windowing, block_rows)
         else:
@@ -143,7 +146,7 @@ class Replay:
         with ExitStack() as loaded:
             logits = self.open(wanted, device, loaded, notify)
             if not logits.head:
-                notify(f"{self.run.run}'s head cannot be set apart, so its model stays.")
+                notify(f"{self.run.run} has no separate head, so both models are in memory.")
                 stack.enter_context(loaded.pop_all())
                 return logits
             file = stack.enter_context(tempfile.TemporaryFile(prefix="tailwh-"))
@@ -163,18 +166,25 @@ def _reader_of(
 ) -> Reader:
     """The run's model, if it can still be had."""
     manifest = run.manifest
+    if role(manifest) == "imported":
+        raise TailwhError(
+            f"{run.run} was imported, so it has no distributions. Ask: tailwh query mismatch"
+        )
     if not (name := manifest["model_source"]):
         raise TailwhError(
             f"{run.run} has no states, and its model was in memory.\n"
             f"To keep its states: {refill_command(run, 'states')}"
         )
-    commit = manifest["model_revision"].partition("+")[0]
+    commit, engine = re.split("[+/]", manifest["model_revision"])[0], manifest.get("engine")
     request = Request(
         f"{name}@{commit}" if len(commit) == 40 else name,
         context=manifest["context"],
         stride=manifest["stride"],
         bos=manifest["start_token_id"] is not None,
-        dtype=manifest["dtype"],
+        dtype=None if engine == "llama.cpp" else manifest["dtype"],
+        engine=engine or "transformers",
+        engine_option=(manifest.get("variations") or {}).get("engine_options"),
+        tokenizer=manifest.get("tokenizer_source"),
         trust_remote_code=trust_remote_code,
     )
     try:
@@ -183,6 +193,8 @@ def _reader_of(
         raise TailwhError(f"{run.run} has no states, so it needs its model. {error}") from None
     if reader.model.version != manifest["model_revision"]:
         raise TailwhError(f"{run.run} has no states, and {name} has changed since it was scored.")
+    if engine == "llama.cpp" and reader.model.id != model_of(manifest):
+        raise TailwhError(f"{run.run} comes from another build of llama.cpp. Score it again here.")
     if "prefix" not in manifest:
         return reader
     prefix = {

@@ -5,12 +5,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from tailwh.ingest.corpus.documents import Corpus
+from tailwh.ingest.fill import Computation
 from tailwh.ingest.jobs import stored
 from tailwh.ingest.jobs.outcome import Outcome
 from tailwh.ingest.jobs.rereading import fit_to_old_runs
 from tailwh.ingest.jobs.score.blocks import GivenJob, Outputs
 from tailwh.ingest.jobs.score.corpus import CorpusJob
 from tailwh.ingest.model import devices
+from tailwh.ingest.model.sweeps import labels_of
+from tailwh.ingest.opening import require_use_of_engine
 from tailwh.ingest.readers import (
     Reader,
     fit_to_corpus,
@@ -27,7 +30,8 @@ from tailwh.ingest.shards import Shard
 from tailwh.ingest.text.planner import no_tokens
 from tailwh.ingest.types import Block, Measure, Observer
 from tailwh.ingest.workers.filler import Filler, choose_hardware
-from tailwh.warehouse.storage.outputs import Output
+from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.ranges import Range
 from tailwh.warehouse.storage.store import Store
 
@@ -41,6 +45,8 @@ _BFLOAT16 = (
 
 class Ingest:
     """Scores a corpus, or the tokens of a stored run, with each of the request's models."""
+
+    keeps_more = True  # than the tokens
 
     def __init__(
         self, store: Store, request: Request, corpus: Corpus | Output, observer: Observer
@@ -56,23 +62,48 @@ class Ingest:
                 request.device, request.workers, request.ray, stack, models
             )
             readers = open_readers(request, self._hardware.gpus, self._observer)
+            require_use_of_engine(request, [reader.model for reader in readers])
             recognise_behaviour(readers, self._store)
             if isinstance(corpus, Output):
                 self._readers = fit_to_run(readers, corpus, request)
             else:
                 readers = fit_to_corpus(readers, corpus, request, notify)
                 self._readers = fit_to_old_runs(readers, corpus, self._store, self._run_id, notify)
+            self._check_states()
             claims = stack.enter_context(Claims(self._store, request.shard, notify))
             outputs = self._claim(claims)
             claims.lock()
-            if request.oracle is not None:
-                self._fill(outputs)
-            else:  # one model at a time needs the least memory
-                for own in dict.fromkeys(measure.models for measure in outputs):
-                    self._fill({m: output for m, output in outputs.items() if m.models == own})
+            for group in self._groups(outputs):
+                self._fill({m: output for m, output in outputs.items() if m.models[0] in group})
         self._outcome.outputs = claims.outputs
         self._outcome.runs = [output.run for output in claims.outputs if output.kind == "tokens"]
         return self._outcome
+
+    def _check_states(self) -> None:
+        kinds = self._request.kinds(set(), new=True)
+        for model in (reader.model for reader in self._readers if "states" in kinds):
+            if model.engine != "transformers":
+                raise TailwhError(
+                    f"{model.label} runs as {model.engine}, which has no states to keep. Leave out "
+                    "--keep states: --oracle needs none, and tailwh pair runs a file again."
+                )
+
+    def _groups(self, outputs: Outputs) -> list[list[int]]:
+        """The models that are loaded together. An oracle runs again for each group."""
+        indices = list(dict.fromkeys(measure.models[0] for measure in outputs))
+        if self._request.oracle is None:
+            return [[index] for index in indices]
+        sizes = {index: self._readers[index].model.weight_bytes for index in indices}
+        oracle, room = indices.pop(), devices.room_for_weights(self._hardware.gpus)
+        groups = [[oracle, indices[0]]]
+        for index in indices[1:]:
+            if sum(sizes[member] for member in (*groups[-1], index)) > room:
+                groups.append([oracle])
+            groups[-1].append(index)
+        return groups
+
+    def _computation(self, outputs: Outputs) -> Computation:
+        return Scoring.of(self._request, self._readers, list(outputs), self._hardware.device)
 
     def _describe(self, reader: Reader) -> identity.Manifest:
         request, corpus = self._request, self._corpus
@@ -100,9 +131,12 @@ class Ingest:
         ):
             outputs[measure] = claims.add(output)
             if measure.kind == "tokens":
-                is_oracle = measure.models[0] == len(request.models)
-                eos_id = self._readers[measure.models[0]].model.tokenizer.eos_token_id
-                for kept in claim_kept(output, request, eos_id, labelled=not is_oracle):
+                index, model = measure.models[0], self._readers[measure.models[0]].model
+                labels = labels_of(model.label, model.parameters, model.file_bytes)
+                add_labels(output, labels, replacing=False)
+                add_labels(output, request.labels if index < len(request.models) else {})
+                eos_id = model.tokenizer.eos_token_id
+                for kept in claim_kept(output, request, eos_id) if self.keeps_more else ():
                     outputs[Measure(kept.kind, measure.models)] = claims.add(kept)
         return outputs
 
@@ -130,8 +164,7 @@ class Ingest:
             if not (outputs := self._unfinished(outputs)):
                 return
         with ExitStack() as stack:
-            scoring = Scoring.of(request, self._readers, list(outputs), hardware.device)
-            filler = Filler(scoring, hardware, self._observer, stack)
+            filler = Filler(self._computation(outputs), hardware, self._observer, stack)
             job: CorpusJob | GivenJob
             if isinstance(corpus, Output):
                 job = self._run_job(outputs, corpus, block_rows)
@@ -175,6 +208,8 @@ class Ingest:
             notify(_BFLOAT16)
         for index, run in with_states.items():
             notify(state_size(run, self._readers[index].model.hidden_size, job.total_rows()))
+            if "spectra" not in Inventory(self._store).companions(run.run):
+                notify(f"{run.run} keeps no spectra. For both, add --keep spectrum.")
 
 
 def ingest_sides(

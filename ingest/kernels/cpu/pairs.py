@@ -44,6 +44,9 @@ _MISTAKE_MASS, _SAFE_SIZE, _SAFE_MASS, _MISTAKE_DECADES = (
     tuple(PAIR_LAYOUT.index[name + ratio_suffix(ratio)] for ratio in MISTAKE_RATIOS)
     for name in ("mistake_mass", "safe_size", "safe_mass", "mistake_mass_by_decade")
 )
+# An impossible token is a mistake of the highest level.
+_MISTAKE_MASS += (_AT.impossible_mass,)
+_MISTAKE_DECADES += (_AT.impossible_mass_by_decade,)
 _SIDE = "gold_logprob", "entropy", "simpson", "power_half", "power3", "top1_mass"
 _MODEL, _ORACLE = (
     tuple(PAIR_LAYOUT.index[side + name] for name in _SIDE) for side in ("", "oracle_")
@@ -51,7 +54,7 @@ _MODEL, _ORACLE = (
 _MILD, _USUAL, _GROSS = (float(np.log(ratio)) for ratio in MISTAKE_RATIOS)
 
 # All histograms in one table: (p, q, reverse KL) by level of mistake and decade, then crossovers.
-_BY_ORACLE = 3 * DECADES * (len(MISTAKE_RATIOS) + 1)
+_BY_ORACLE = 3 * DECADES * (len(_MISTAKE_MASS) + 1)
 _BY_MODEL = _BY_ORACLE + CROSSOVER_THRESHOLDS + 1
 _TABLE = _BY_MODEL + CROSSOVER_THRESHOLDS + 1
 # Neighbours often share a bin. A copy of the table per lane keeps their additions independent.
@@ -152,6 +155,7 @@ def _histograms(p: Floats, q: Floats, log_p: Floats, log_q: Floats, out: Floats)
         for k in range(0, BLOCK, WIDTH):
             a, b = load(log_p, start + k), load(log_q, start + k)
             level = where(a - b > _GROSS, 3, where(a - b > _USUAL, 2, where(a - b > _MILD, 1, 0)))
+            level = where(b > -np.inf, level, 4)
             decade = larger(_bin(a, 10.0, DECADES) - 1, 0)
             by_oracle = _bin(b, 2.0, CROSSOVER_THRESHOLDS) + _BY_ORACLE
             by_model = _bin(a, 2.0, CROSSOVER_THRESHOLDS) + _BY_MODEL

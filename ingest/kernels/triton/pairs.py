@@ -168,7 +168,7 @@ def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.tenso
         tl.zeros([THRESHOLDS, NARROW], tl.float32),
     )
     model_mass, oracle_mass = tl.zeros([16, NARROW], tl.float32), tl.zeros([16, NARROW], tl.float32)
-    divergence = tl.zeros([16, NARROW], tl.float32)
+    divergence, impossible = tl.zeros([16, NARROW], tl.float32), tl.zeros([16, NARROW], tl.float32)
     for start in range(0, V, NARROW):
         ids = start + tl.arange(0, NARROW)
         _, log_p, p = _block(model, ids, V)
@@ -177,6 +177,7 @@ def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.tenso
         reverse += tl.where(log_p[None, :] >= log_tau, (p - q)[None, :], 0.0)
         model_mass += _in_decades(log_p, p)
         oracle_mass += _in_decades(log_p, q)
+        impossible += _in_decades(log_p, tl.where(log_q > -INFINITY, 0.0, p))
         term = tl.where(log_q > -INFINITY, p * (log_p - log_q), INFINITY)
         divergence += _in_decades(log_p, tl.where(log_p > -INFINITY, term, 0.0))
     _put(out, "crossover_mass", tl.maximum(tl.max(tl.sum(forward, 1)), 0.0))
@@ -184,6 +185,8 @@ def _histograms(model: tl.tensor, oracle: tl.tensor, out: tl.tensor, V: tl.tenso
     _put_decades(out, "model_mass_by_decade", model_mass)
     _put_decades(out, "oracle_mass_by_decade", oracle_mass)
     _put_decades(out, "kl_reverse_by_decade", divergence)
+    _put(out, "impossible_mass", tl.sum(impossible))
+    _put_decades(out, "impossible_mass_by_decade", impossible)
 
 
 @jit

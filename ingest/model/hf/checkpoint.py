@@ -143,11 +143,18 @@ def _rehearse(files: ModelFiles, label: str, trusted: bool) -> tuple[str, Any, i
     return build(last)
 
 
-def from_name(name: str, dtype: str | None, trust_remote_code: bool, notify: Notify) -> Checkpoint:
-    files = find_model(name)
+def from_files(
+    name: str,
+    files: ModelFiles,
+    dtype: str | None,
+    tokenizer: Any,
+    trust_remote_code: bool,
+    notify: Notify,
+) -> Checkpoint:
+    """Without a `tokenizer` it takes its own."""
     with quiet_libraries(), loading.loader_warnings(name, notify), full_precision():
         auto_class, shell, parameters = _rehearse(files, name, trust_remote_code)
-        tokenizer = loading.read_tokenizer(files, name, trust_remote_code)
+        tokenizer = tokenizer or loading.read_tokenizer(files, name, trust_remote_code)
     return Checkpoint(
         label=name,
         version=files.version,
@@ -155,6 +162,7 @@ def from_name(name: str, dtype: str | None, trust_remote_code: bool, notify: Not
         dtype=dtype or "float32",
         parameters=parameters,
         source=files.source,
+        file_bytes=files.gguf_bytes,
         **_shape(shell),
         files=files,
         auto_class=auto_class,

@@ -77,14 +77,22 @@ def read_config(files: ModelFiles, trust_remote_code: bool) -> Any:
     )
 
 
+def has_tokenizer(files: ModelFiles) -> bool:
+    own = any(map(files.path_of, (*_TOKENIZER_FILES, "vocab.json", "tokenizer.model")))
+    return own or (files.base is not None and has_tokenizer(files.base))
+
+
 def read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> Any:
     while files.base and not any(map(files.path_of, _TOKENIZER_FILES)):
         files = files.base
+    unusable = TailwhError(f"{label} has no usable tokenizer. Name one with --tokenizer.")
+    if not files.gguf and files.commit is None and not has_tokenizer(files):
+        raise unusable
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         files.location, **files.options, trust_remote_code=trust_remote_code
     )
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:
-        raise TailwhError(f"{label} has no usable tokenizer. Save its tokenizer beside it.")
+        raise unusable
     return tokenizer
 
 

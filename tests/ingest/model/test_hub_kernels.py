@@ -79,9 +79,9 @@ def test_gpt_neo_is_imported_without_asking_for_them(tmp_path):
     folder = tiny.save(tmp_path, tiny.make_model("gpt_neo", **tiny.SIZE | neo))
     script = f"""
 import huggingface_hub.constants, kernels
-from tailwh.ingest.model.hf.checkpoint import from_name
+from tailwh.ingest.model.hf.checkpoint import find_model, from_files
 kernels.get_kernel = lambda *_, **__: print(huggingface_hub.constants.HF_HUB_OFFLINE) or 1 / 0
-from_name({folder!r}, None, False, print)
+from_files("m", find_model({folder!r}), None, None, False, print)
 print(huggingface_hub.constants.HF_HUB_OFFLINE, "afterwards")
 """
     *asked, after = run(sys.executable, "-c", script).stdout.splitlines()

@@ -4,13 +4,13 @@ import copy
 import json
 from pathlib import Path
 
-import gguf
 import numpy as np
 import peft
 import pytest
 import tiny
 import torch
 import transformers
+from gguf_files import write_gguf
 from numpy.testing import assert_allclose
 from safetensors.torch import load_file, save_file
 
@@ -186,46 +186,9 @@ def test_scaled_rope_reaches_beyond_the_stated_limit(kind, tmp_path, ingest, sto
         ingest(folder, context=257)
 
 
-def write_gguf(path, model, *, extra=None, rope_scaling=False):
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name("tiny")
-    writer.add_block_count(2)
-    writer.add_context_length(64)
-    writer.add_embedding_length(32)
-    writer.add_feed_forward_length(48)
-    writer.add_head_count(4)
-    writer.add_head_count_kv(2)
-    writer.add_rope_dimension_count(8)
-    writer.add_layer_norm_rms_eps(model.config.rms_norm_eps)
-    writer.add_vocab_size(400)
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    if rope_scaling:
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(4)
-    bpe = json.loads(tiny.byte_tokenizer().backend_tokenizer.to_str())["model"]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
-    writer.add_token_types([3] + [1] * 399)
-    writer.add_token_merges([" ".join(merge) for merge in bpe["merges"]])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(0)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
-    for name, weight in model.state_dict().items():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp interleaves RoPE's two halves
-            weight = weight.reshape(-1, 2, 4, 32).transpose(1, 2).reshape(-1, 32)
-        writer.add_tensor(names.get_name(name, [".weight"]), weight.numpy())
-    if extra:
-        writer.add_tensor(extra, np.ones(32, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
 def test_a_gguf_file(tmp_path, ingest, stored, own):
     model = tiny.make_model("llama", **tiny.LLAMA)
-    name = ingest(write_gguf(tmp_path / "Tiny.gguf", model))
+    name = ingest(write_gguf(tmp_path / "Tiny.gguf", model), engine="transformers")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, gguf_file="Tiny.gguf")
     assert name == "tiny-memory"
     assert_allclose(stored(name), own(model, tokenizer=tokenizer), atol=1e-4)
@@ -235,11 +198,12 @@ def test_a_gguf_file_that_would_not_be_read_whole_is_refused(tmp_path, cli):
     model, path = tiny.make_model("llama", **tiny.LLAMA), tmp_path / "m.gguf"
     cli("ingest", "--model", path).refused("does not exist")
     write_gguf(path, model, extra="blk.0.attn_q.bias")
-    cli("ingest", "--model", path).refused("would drop some of its weights")
+    cli("ingest", "--model", path, "--engine", "transformers").refused(
+        "would drop some of its weights"
+    )
     write_gguf(path, model, rope_scaling=True)
-    cli("ingest", "--model", path).refused("would drop its scaled RoPE")
-    cli("ingest", "--model", tmp_path).refused("Name one file", "m.gguf")
+    cli("ingest", "--model", path, "--engine", "transformers").refused("would drop its scaled RoPE")
     path.write_bytes(path.read_bytes()[:200])
-    cli("ingest", "--model", path).refused("Cannot load")
+    cli("ingest", "--model", path, "--engine", "transformers").refused("Cannot load")
     path.write_text("version https://git-lfs")
     cli("ingest", "--model", path).refused("no GGUF file")

@@ -1,0 +1,1 @@
+"""Log-probabilities from another engine, stored as a run."""
