@@ -57,10 +57,11 @@ class Study:
 def quick(out: Path) -> None:
     study = Study("chain", out)
     student = study.student(TOKENS[2], SEEDS[0])
-    study.sample(student, student.name, TEMPERATURES + RULES)
-    runs = [f"{student.name}-{sampler}" for sampler in TEMPERATURES + RULES]
+    study.sample(student, "student", TEMPERATURES + RULES)
+    runs = [f"student-{sampler}" for sampler in TEMPERATURES + RULES]
     print(study.wh.table("gain_over_temperature", runs=runs, metric="impossible"))
     figure = study.wh.plot("impossible_tokens", runs=runs)
+    figure.axes[0].set_title("A student of the chain, trained on 250,000 tokens")
     figure.savefig(out / "impossible.png", dpi=150)
     print(f"Wrote {out / 'impossible.png'}")
 

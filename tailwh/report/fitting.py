@@ -1,5 +1,6 @@
 """Makes a figure's text fit its size, by measuring it: wrapped, thinned or moved aside."""
 
+import math
 import re
 from collections.abc import Callable
 from itertools import pairwise
@@ -121,18 +122,27 @@ def _thin_ticks(axis: Any) -> None:
         axis.set_ticklabels([label for _, label in kept])
 
 
+def _distance(box: Any, point: Any) -> float:
+    x, y = point
+    return math.hypot(max(box.x0 - x, 0, x - box.x1), max(box.y0 - y, 0, y - box.y1))
+
+
 def _place_tags(axes: Any) -> int:
     """Each takes a free place by its point, off the lines if it can. Returns those with none."""
-    taken, dropped, inside = list[Any](), 0, axes.bbox.padded(2)
+    taken, dropped, inside = list[Any](), 0, axes.bbox
     lines = (line for line in axes.lines if line.get_linestyle() != "None")
     paths = [line.get_path().transformed(line.get_transform()) for line in lines]
-    for tag in (text for text in list(axes.texts) if isinstance(text, Annotation)):
+    tags = [text for text in axes.texts if isinstance(text, Annotation)]
+    points = [axes.transData.transform(tag.xy) for tag in tags]
+    for tag, own in zip(tags, points, strict=True):
         free = []
         for x, y, align in _TAG_PLACES:
             tag.set(position=(x, y), ha=align)
             box = tag.get_window_extent()
             is_inside = inside.contains(*box.p0) and inside.contains(*box.p1)
-            if is_inside and not box.count_overlaps(taken):
+            # A name is read as that of the nearest point.
+            is_plain = _distance(box, own) <= min(_distance(box, point) for point in points) + 0.5
+            if is_inside and is_plain and not box.count_overlaps(taken):
                 crossed = sum(path.intersects_bbox(box, filled=False) for path in paths)
                 free.append((crossed, (x, y), align, box))
         if free:

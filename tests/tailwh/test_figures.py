@@ -3,9 +3,12 @@
 from itertools import combinations
 
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from untidy import Study
 
 from tailwh import TailwhError
+from tailwh.report.fitting import fit
 from tailwh.warehouse.sql import analyses
 
 pytestmark = pytest.mark.slow
@@ -82,3 +85,16 @@ def test_a_table_is_what_the_command_prints_and_keeps_names_whole(study, cli):
     name = "a long name " * 9 + "in all"
     for analysis in ("summary", "divergence", "compare_models"):
         assert name in study.table(analysis, runs=["a", "bb"], labels={"a": name})
+
+
+def test_close_points_do_not_swap_their_names():
+    figure = Figure(figsize=(3.3, 2.4), dpi=200)
+    FigureCanvasAgg(figure)
+    axes = figure.subplots()
+    axes.set(xlim=(0, 100), ylim=(0, 1))
+    left, right = (
+        axes.annotate(name, (x, 0.5), (0, 0), textcoords="offset points", fontsize=6)
+        for name, x in (("Q4_0", 40), ("Q3_K_M", 43))
+    )
+    fit(figure, 1, pytest.fail)
+    assert left.get_window_extent().x1 <= right.get_window_extent().x0
