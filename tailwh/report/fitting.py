@@ -176,13 +176,16 @@ def fit(figure: Figure, across: int, notify: Notify) -> None:
                 [name.get_text() for name in names], names[0], _NAME_SHARE * width / across
             )
             axes.set_yticks(axes.get_yticks(), fitted)
+    figure.draw_without_rendering()
     for _ in range(2):  # wrapping a label changes the room that the others have
-        figure.draw_without_rendering()
+        before = [text.get_text() for own in labels for text, _ in own]
         for axes, own in zip(figure.axes, labels, strict=True):
             rooms = axes.bbox.width, axes.bbox.width, axes.bbox.height
             for (text, whole), room in zip(own, rooms, strict=True):
                 _wrap(text, whole, 0.96 * room, 3)
-    figure.draw_without_rendering()
+        if before == [text.get_text() for own in labels for text, _ in own]:
+            break
+        figure.draw_without_rendering()
     for axes in figure.axes:
         _thin_ticks(axes.xaxis)
         if axes.get_gid() != "dots":

@@ -48,6 +48,7 @@ _STYLE: Any = {
     "axes.axisbelow": True,
     "axes.titlesize": "medium",
     "axes.formatter.useoffset": False,
+    "figure.autolayout": False,
     "legend.frameon": False,
     "pdf.fonttype": 42,
     "svg.hashsalt": "tailwh",
@@ -285,7 +286,10 @@ def _render(made: Figure, format: str, dpi: int = 200) -> bytes:
 
 
 def draw(analysis: Analysis, table: Table, inventory: Inventory, format: str, **look: Any) -> bytes:
-    return _render(figure(analysis, table, inventory, **look), format)
+    made = figure(analysis, table, inventory, **look)
+    with matplotlib.rc_context(_STYLE):
+        made.set_layout_engine(None)  # it is laid out already, which takes most of the time
+    return _render(made, format)
 
 
 def save(analysis: Analysis, table: Table, inventory: Inventory, path: Path, **look: Any) -> None:

@@ -74,6 +74,13 @@ def test_other_runs_change_no_row(name, tidy, untidy):
     assert_same(about(asked(untidy, name), "^[^x]"), asked(tidy, name))
 
 
+@pytest.mark.parametrize("name", ["summary", "divergence", "generation_quality"])
+def test_large_runs_give_the_same_rows_from_scans_of_their_own(name, untidy, monkeypatch):
+    shared = asked(untidy, name)
+    monkeypatch.setattr("tailwh.warehouse.sql.scans._ROWS_FOR_OWN_SCAN", 1000)
+    assert_same(untidy.query(name), shared)
+
+
 @pytest.fixture(scope="module")
 def partners(tmp_path_factory):
     """A run that stops within a document, with partners that are as short, longer and whole."""

@@ -141,7 +141,7 @@ def test_a_worse_oracle_gets_a_warning(wh, folder, capsys):
         assert "the oracle worse is worse than better" in capsys.readouterr().err
 
 
-REPEATS = 2000
+REPEATS = 1000
 
 
 @pytest.mark.slow

@@ -143,8 +143,8 @@ def test_everything_works_on_s3(relay, cli, small, other, corpus, undisturbed, m
     assert "7 now" in succeed("compact")  # one part for each output
     assert "intact" in succeed("verify")
     assert_same_rows(tailwh.connect(), undisturbed, ignoring="corpus")
-    succeed("report", "--run", "other-mixed")
-    assert "other-mixed" in Path("report.html").read_text()
+    succeed("show", "small-mixed", 1, "--against", "other-mixed", "-o", "page.html")
+    assert "other-mixed" in Path("page.html").read_text()
 
     # The shell from PyPI would download httpfs. conda-forge builds it, without DuckDB's signature.
     environment = os.environ | {"TAILWH_DUCKDB": program("duckdb")}

@@ -196,7 +196,9 @@ def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cl
 
 @pytest.mark.slow
 @pytest.mark.catalog
-def test_selecting_a_run_reads_none_of_the_others(fill, folder):
+@pytest.mark.parametrize("large", [0, 10**9])
+def test_selecting_a_run_reads_none_of_the_others(large, fill, folder, monkeypatch):
+    monkeypatch.setattr("tailwh.warehouse.sql.scans._ROWS_FOR_OWN_SCAN", large)
     fill()
     for path in parts(folder):
         path.write_bytes(bytes(path.stat().st_size))

@@ -13,6 +13,7 @@ from tailwh.warehouse.storage.outputs import Output
 
 # A scan of its own runs a little faster, but takes milliseconds to plan. Smaller outputs share one.
 _OWN_SCANS = 6
+_ROWS_FOR_OWN_SCAN = 250_000
 _FROM_MANIFEST = ("run", "oracle_run", "model", "corpus", "support_floor")
 
 
@@ -90,7 +91,8 @@ def _scan(source: StoredTable, outputs: list[Output]) -> str:
 
 def _scans(source: StoredTable) -> Iterator[str]:
     filled = [output for output in source.outputs if _files(output, source.table)]
-    own = {o.key for o in sorted(filled, key=lambda output: -output.ledger.rows)[:_OWN_SCANS]}
+    large = [output for output in filled if output.ledger.rows >= _ROWS_FOR_OWN_SCAN]
+    own = {o.key for o in sorted(large, key=lambda output: -output.ledger.rows)[:_OWN_SCANS]}
     yield from (_scan(source, [output]) for output in filled if output.key in own)
     alike: dict[int, list[Output]] = {}
     for output in (output for output in filled if output.key not in own):

@@ -149,8 +149,10 @@ def test_the_figures_are_those_of_llama_perplexity(wh, files):
     tool = [program("llama-perplexity"), "-c", 128, "-b", 128, "-ub", 16, "-t", 1]
     tool += ["--kl-divergence-base", "base.bin"]
     run(*tool, "-m", files["F32"], "-f", "a.txt", "--chunks", 8)
-    said = run(*tool, "-m", files["Q4_0"], "--kl-divergence")
-    theirs = float(re.search(r"Mean +KLD: +([\d.]+)", said.stdout + said.stderr)[1])
+    # On a busy machine the tool often exits before its logging thread has printed the result.
+    tries = (run(*tool, "-m", files["Q4_0"], "--kl-divergence") for _ in range(100))
+    means = (re.search(r"Mean +KLD: +([\d.]+) ", said.stdout + said.stderr) for said in tries)
+    theirs = float(next(filter(None, means))[1])
     options = {"bos": False, "context": 128, "max_tokens": 1024}
     wh.ingest(files["Q4_0"], "a.txt", oracle=files["F32"], **options)
     found = wh.query("divergence", where="context BETWEEN 65 AND 127").filter(metric="kl")
