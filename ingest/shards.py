@@ -3,6 +3,7 @@
 Units depend only on row numbers, so any set of shards or workers agrees on them.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
@@ -17,6 +18,7 @@ _UNITS_PER_DOUBLING_BITS = 4
 _PARTITION_UNIT_BITS = 17
 _UNITS_PER_PARTITION = 17  # about; it only staggers them
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, however few they are
+_PARTS_PER_WORKER = 8  # about; with more than one, a slow worker does not hold up the end
 _SLACK = 1 / 16  # of a shard's work: what may be given up to keep a partition whole
 
 
@@ -102,3 +104,14 @@ def deal(portions: list[Portion], count: int) -> Iterator[list[Portion]]:
             high = end if index == last else 1.0
             stretch.append(portions[index].cut(low, high))
         yield stretch
+
+
+def divide(portions: list[Portion], workers: int) -> list[list[Portion]]:
+    """Parts that workers take in turn. The smallest come last, and like ones stay in order.
+
+    A partition that is cut is tokenised twice, so cuts are only made to even the workers out.
+    """
+    size = math.ceil(len(portions) / (workers * _PARTS_PER_WORKER))
+    stretches = deal(portions, workers)
+    parts = [own[n : n + size] for own in stretches for n in range(0, len(own), size)]
+    return sorted(parts, key=lambda part: -round(2 * math.log2(sum(p.weight for p in part))))

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from tailwh.ingest.shards import Portion, Shard, deal, unit_of
+from tailwh.ingest.shards import Portion, Shard, deal, divide, unit_of
 
 
 @pytest.mark.parametrize("shards", [1, 2, 3, 7, 64])
@@ -36,3 +36,14 @@ def test_each_sample_belongs_to_one_shard(samples, shards):
     owned = [Shard(number, shards).samples(samples) for number in range(shards)]
     taken = sorted(n for own in owned for start, end in own for n in range(start, end))
     assert taken == list(range(samples))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 5])
+@pytest.mark.parametrize("weights", [[8] * 7 + [7], [9, 1, 30, 2], [8] * 500 + [1]])
+def test_workers_get_every_unit_once_and_share_few_partitions(weights, workers):
+    parts = divide([Portion(index, weight) for index, weight in enumerate(weights)], workers)
+    portions = [portion for part in parts for portion in part]
+    assert len(portions) < len(weights) + workers
+    assert workers <= len(parts) <= 10 * workers
+    owners = Counter((p.partition, unit) for p in portions for unit in range(50) if p.has(unit))
+    assert list(owners.values()) == [1] * 50 * len(weights)

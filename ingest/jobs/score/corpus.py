@@ -10,7 +10,7 @@ from tailwh.ingest.fill import Job, Work
 from tailwh.ingest.jobs.score.blocks import BlockWriter, Outputs, Wanted, label_of, within
 from tailwh.ingest.readers import Reader
 from tailwh.ingest.runs.naming import numbering_marks
-from tailwh.ingest.shards import Portion, Shard, deal
+from tailwh.ingest.shards import Portion, Shard, deal, divide
 from tailwh.ingest.text.planner import Planner
 from tailwh.ingest.types import Block
 from tailwh.warehouse.errors import Notify, TailwhError
@@ -23,7 +23,6 @@ CountMany = Callable[[list[Callable[[], Count]]], Iterator[Count]]
 
 _UNLIMITED = 2**62
 _SAMPLED_ROWS = 2**17
-_PARTS_PER_WORKER = 8  # at most; with more than one, a slow worker does not hold up the end
 
 
 def _count(reader: Reader, partition: Corpus, most: int) -> Count:
@@ -213,8 +212,7 @@ class CorpusJob(Job):
                     "left lie in too few partitions."
                 )
             return
-        rounds = min(_PARTS_PER_WORKER, max(1, len(portions) // workers))
-        for own in filter(None, deal(portions, workers * rounds)):
+        for own in divide(portions, workers):
             part = copy.copy(self)
             part._portions, part._planner = own, None
             part._partitions = {p.partition: self._partition(p.partition) for p in own}
