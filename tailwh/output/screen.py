@@ -19,6 +19,7 @@ _NARROWEST_TEXT = 24
 _LONGEST_TITLE = 40
 _LONGEST_NAME = 48
 _NAMING = {*RUN_COLUMNS, "versus", "judge_run", "judged_run", "floor_run", "made_from"}
+_INTERVAL = ("ci_low", "ci_high")
 _RULE_UNDER_TITLES = Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
@@ -51,12 +52,18 @@ def _column(name: str, values: list[object]) -> _Column:
 
 def _panels(columns: list[_Column]) -> list[list[_Column]]:
     """Columns that do not fit go on below, after the first column again."""
-    panels = [columns[:1]]
+    groups: list[list[_Column]] = []
     for column in columns[1:]:
-        needed = sum(other.least_width + _GAP for other in panels[-1]) + column.least_width
+        if groups and column.title.endswith(_INTERVAL):  # it stays beside its estimate
+            groups[-1].append(column)
+        else:
+            groups.append([column])
+    panels = [columns[:1]]
+    for group in groups:
+        needed = sum(column.least_width + _GAP for column in panels[-1] + group) - _GAP
         if needed > WIDTH and len(panels[-1]) > 1:
             panels.append(columns[:1])
-        panels[-1].append(column)
+        panels[-1] += group
     return panels
 
 

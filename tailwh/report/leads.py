@@ -62,6 +62,10 @@ def _of_versions(session: Session, results: Results) -> Lead | None:
     ]
     versions = [row for row in kls if row["run"] != row["floor_run"]] or kls
     answer = [_range(versions, "mean", "The KL divergence, in nats per token,")]
+    if len(references := {line["reference"] for line in lines}) == 1:  # so that the table fits
+        answer.append(f"The reference is {references.pop()}.")
+        for line in lines:
+            del line["reference"]
     for floor in dict.fromkeys(
         row["noise_floor"] for row in versions if row["floor_run"] not in (None, row["run"])
     ):

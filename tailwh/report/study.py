@@ -111,7 +111,7 @@ class _Report:
         if "steps" in analysis.required_views:
             return self._of_samples(analysis.name)
         if analysis.name == "repetition":
-            return _spread(samples or scored)
+            return _spread(samples)
         if analysis.name == "mismatch":
             return imported
         if analysis.name in _FOR_ALL_RUNS:

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from untidy import Study
 
 from tailwh import TailwhError
+from tailwh.output.screen import render
+from tailwh.output.tables import Table
 from tailwh.report.fitting import fit
 from tailwh.warehouse.sql import analyses
 
@@ -85,6 +87,14 @@ def test_a_table_is_what_the_command_prints_and_keeps_names_whole(study, cli):
     name = "a long name " * 9 + "in all"
     for analysis in ("summary", "divergence", "compare_models"):
         assert name in study.table(analysis, runs=["a", "bb"], labels={"a": name})
+
+
+def test_an_interval_stays_beside_its_estimate_in_a_wide_table():
+    table = Table(
+        ["run", "entropy", "gain", "ci_low", "ci_high"], [("r" * 72, 1.5, 0.1, -0.1, 0.3)]
+    )
+    titles = [line.split() for line in render(table) if line.startswith("run")]
+    assert titles == [["run", "entropy"], ["run", "gain", "ci_low", "ci_high"]]
 
 
 def test_close_points_do_not_swap_their_names():

@@ -95,7 +95,7 @@ def test_a_report_of_many_runs(cli, folder):
     assert "The fit to truth needs 10.0%" in opening
     placed = [a for a in analyses.built_in().values() if a.charts and "Section" in a.header]
     drawn = {a.name for a in placed if "steps" not in a.required_views} | {"your_query"}
-    drawn -= {"minimal_pairs", "mismatch", "document_scores"}
+    drawn -= {"minimal_pairs", "mismatch", "document_scores", "repetition"}
     assert set(re.findall(r'alt="Chart of (\w+)"', page)) == drawn
 
 
