@@ -41,10 +41,10 @@ test: lint pytest
 
 pytest: .venv/developing .venv/oldest-triton
 	.ci/install-servers
-	$(PYTEST)
+	$(PYTEST) $(if $(TAILWH_TEST_EVERYTHING),,-m "not long")
 
 test-quick: .venv/developing
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
 # Each makes an environment of several gigabytes in build/.
 test-bounds: .venv/developing

@@ -39,11 +39,11 @@ def _timed(function):
     return score
 
 
-def lm_eval(model, batch_size=1):
+def lm_eval(model, batch_size=1, dtype="float32"):
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
-    lm = HFLM(model, device="cpu", dtype="float32", batch_size=batch_size)
+    lm = HFLM(model, device="cpu", dtype=dtype, batch_size=batch_size)
 
     def score(texts):
         requests = [Instance("loglikelihood_rolling", {}, (text,), 0) for text in texts]

@@ -24,6 +24,17 @@ CASES = {
     "gpt2": ("gpt2", 1000, 4, PEERS | {"--keep none": ("tailwh", {"keep": "none"})}),
     "pythia-70m": ("pythia-70m", 2000, 6, PEERS),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M", 2000, 2, PEERS),
+    "half": (
+        "HuggingFaceTB/SmolLM2-135M",
+        1000,
+        1,
+        {
+            "tailwh, bfloat16": ("tailwh", {"dtype": "bfloat16"}),
+            "lm_eval, its default": ("lm_eval", {"dtype": "auto"}),
+            "tailwh, its default": ("tailwh", {}),
+            "lm_eval, float32": ("lm_eval", {}),
+        },
+    ),
     "sentences": (
         "gpt2",
         None,

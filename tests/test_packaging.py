@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.catalog
+@pytest.mark.long
 def test_the_wheel_works_outside_the_checkout(tmp_path, folder, small):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("tailwh", "ingest", "queries", "warehouse"):

@@ -123,6 +123,7 @@ def test_a_worker_that_sees_only_a_copy_computes_for_this_process(
     assert_same_rows(wh, alone)
 
 
+@pytest.mark.long
 def test_generate_and_pair_take_workers(wh, alone, cli, small, other, tmp_path):
     (tmp_path / "p.jsonl").write_text(jsonl(PROMPTS))
     command = ["generate", "--model", small, "--prompts", "p.jsonl", "--judge", other]
@@ -141,6 +142,7 @@ def test_a_sampler_that_workers_cannot_load_is_refused_before_any_work(wh, small
     assert not list(folder.glob("manifests/*"))
 
 
+@pytest.mark.long
 def test_a_cluster_loses_a_worker_and_no_row(two_nodes, wh, alone, corpus, tmp_path, capfd):
     alone.ingest(bigram(), corpus, oracle=bigram(1))
     dying = bigram(mishap=partial(die, tmp_path / "died"))
@@ -149,6 +151,7 @@ def test_a_cluster_loses_a_worker_and_no_row(two_nodes, wh, alone, corpus, tmp_p
     assert_same_rows(wh, alone)
 
 
+@pytest.mark.long
 def test_a_cluster_names_an_import_error_and_does_every_job(
     two_nodes, wh, alone, small, other, corpus, partitions, monkeypatch
 ):

@@ -102,6 +102,7 @@ def partners(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", sorted(ALL.keys() - {"compare_runs"}))
+@pytest.mark.long
 def test_a_longer_partner_changes_no_row(name, partners):
     results = [asked(warehouse, name) for warehouse in partners]
     first = "run" if "run" in results[0] else "run_a"
@@ -179,6 +180,7 @@ AROUND = {"after_tail_tokens", "disagreements", "hypotheses", "minimal_pairs"}
 
 
 @pytest.mark.parametrize("name", sorted(ALL.keys() - AROUND))
+@pytest.mark.long
 def test_so_is_a_subset_of_each_documents_tokens(name, tidy, openings):
     picked = asked(tidy, name, where="context <= 8 AND doc < 15")
     # The simulated documents keep their whole text.
@@ -206,6 +208,7 @@ def range_of(name, estimate, row):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.long
 def test_little_data_gives_no_nan_and_no_impossible_interval(name, untidy):
     frames = [asked(untidy, name)]
     if name in ESTIMATING:
@@ -245,6 +248,7 @@ def pooled(warehouse, name):
 
 # A row about one document has no repeats, and compare_runs takes its two runs to be independent.
 @pytest.mark.parametrize("name", sorted({*ESTIMATING} - {"by_document", "compare_runs"}))
+@pytest.mark.long
 def test_on_a_perfect_model_intervals_cover_and_verdicts_find_nothing(name, perfect):
     """The truth is a chart's null where it has one, and otherwise the estimate from all studies."""
     studies, whole = pooled(perfect, name)

@@ -146,6 +146,7 @@ REPEATS = 1000
 
 @pytest.mark.slow
 @pytest.mark.parametrize("design", ["25 documents", "250 documents", "one book"])
+@pytest.mark.long
 def test_intervals_cover(design, wh, folder):
     """The text is flatter or sharper than the model by turns, and matches it on average."""
     rng = np.random.default_rng(1)

@@ -98,6 +98,7 @@ def merged(tmp_path_factory, columns):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ESTIMATING if name != "minimal_pairs"])
+@pytest.mark.long
 def test_a_subset_is_as_if_it_were_the_whole_corpus(name, labelled, merged):
     result = labelled.query(name, by="genre", cluster="author")
     assert set(result["subset"]) == {"x", None}

@@ -112,6 +112,7 @@ def relay(tmp_path_factory):
 
 
 @pytest.mark.catalog
+@pytest.mark.long
 def test_everything_works_on_s3(relay, cli, small, other, corpus, undisturbed, monkeypatch):
     monkeypatch.setenv("TAILWH_WAREHOUSE", "s3://bucket/all")
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
