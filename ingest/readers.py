@@ -160,10 +160,10 @@ def fit_to_run(readers: list[Reader], run: Output, request: Request) -> list[Rea
     }
     for reader in readers:
         if reader.tokenizer.id != stored["tokenizer_id"]:
+            advice = _GGUF_ADVICE if reader.model.file_bytes else ""
             raise TailwhError(
                 f"{reader.model.label} has another tokenizer than {run.run}, so it cannot read "
                 "those tokens. Score the text itself, or for samples use tailwh generate --judge."
-                + _GGUF_ADVICE
-                * bool(reader.model.file_bytes)
+                + advice
             )
     return [reader._replace(windowing=replace(reader.windowing, **settings)) for reader in readers]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
 
+    from tailwh.output.tables import Table
     from tailwh.report.pages import Page
 
 Runs = str | Sequence[str] | None
@@ -182,6 +183,18 @@ class Warehouse:
             notice(remark)
         return frame
 
+    def _ask(
+        self,
+        name: str | os.PathLike[str],
+        runs: Runs,
+        parameters: Mapping[str, Any],
+        fetch: Callable[[Statement], "Table"],
+    ) -> "Table":
+        table = self._service.query(os.fspath(name), _listed(runs), parameters, fetch)
+        for remark in remarks(table.columns, table.rows):
+            notice(remark)
+        return table
+
     def table(
         self,
         name: str | os.PathLike[str],
@@ -198,9 +211,7 @@ class Warehouse:
         header, text = self._service.analysis(os.fspath(name)).header, io.StringIO()
         Inventory(self._service.store).require_runs(list(labels or ()))
         shown = Destination(format, None, False, header.get("Table"), labels or {}, stream_to=text)
-        table = self._service.query(os.fspath(name), _listed(runs), parameters, shown.write)
-        for remark in remarks(table.columns, table.rows):
-            notice(remark)
+        self._ask(name, runs, parameters, shown.write)
         return text.getvalue()
 
     def sql(self, text: str) -> "pl.DataFrame":
@@ -235,9 +246,7 @@ class Warehouse:
         )
         plots.require_drawable(analysis)
         inventory.require_runs(list(labels or ()))
-        table = self._service.query(os.fspath(name), _listed(runs), parameters, Table.fetch)
-        for remark in remarks(table.columns, table.rows):
-            notice(remark)
+        table = self._ask(name, runs, parameters, Table.fetch)
         look = {"size": size, "title": title, "labels": labels, "log": log, "panel": panel}
         return plots.figure(
             analysis, table, inventory, notice, x_label=x_label, y_label=y_label, **look

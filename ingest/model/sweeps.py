@@ -7,6 +7,7 @@ from typing import Any
 
 from tailwh.warehouse.errors import TailwhError
 
+SWEPT = ("step", "size_mb")  # the labels that order a sweep
 _STEP = re.compile(r"(?:checkpoint|ckpt|step|iter|iteration)[-_=]?(\d+)(?![\d.]*[kmb]\b)", re.I)
 _CONFIGS = ("config.json", "adapter_config.json")
 # A later part of a split file, a vision tower, or an importance matrix.

@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from tailwh.ingest.allocator import tune_memory
+from tailwh.ingest.model.sweeps import SWEPT
 from tailwh.ingest.request import Request
 from tailwh.output.terminal import inert, notice, timed
 from tailwh.service import Service
@@ -12,8 +13,6 @@ from tailwh.warehouse.kinds import KEPT
 
 if TYPE_CHECKING:
     from tailwh.ingest.jobs.outcome import Outcome
-
-_SWEPT = ("step", "size_mb")
 
 
 def _summarise(outcome: "Outcome", seconds: float, max_tokens: int | None) -> None:
@@ -43,7 +42,7 @@ def _next_question(request: Request, outcome: "Outcome") -> str:
     labels = outcome.outputs[0].ledger.notes.get("labels", {})
     if request.good_field:
         return "minimal_pairs"
-    if len(request.models) > 2 and (label := next((k for k in _SWEPT if k in labels), None)):
+    if len(request.models) > 2 and (label := next((k for k in SWEPT if k in labels), None)):
         return f"scaling -p against={label}" + " -p metric=kl" * bool(request.oracle)
     if request.oracle:
         return "divergence" if "size_mb" in labels else "hypotheses"

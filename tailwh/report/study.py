@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tailwh.ingest.model.sweeps import SWEPT
 from tailwh.output.tables import Table, cell_text, is_numeric
 from tailwh.output.terminal import notice
 from tailwh.report import cases, plots
@@ -25,7 +26,6 @@ from tailwh.warehouse.version import VERSION
 _MOST_ROWS, _MOST_REMARKS = 500, 5
 _MOST_RUNS, _FEW_RUNS = 12, 6  # beyond the first, a section shows only the second
 _FOR_ALL_RUNS = ("summary", "scaling", "minimal_pairs")
-_SWEPT = ("step", "size_mb")
 
 
 def _grid(table: Table) -> dict[str, Any]:
@@ -130,7 +130,7 @@ class _Report:
         if analysis.name == "scaling":
             notes = [self.session.inventory.runs[run].ledger.notes for run in runs or ()]
             keys = [key for one in notes for key in one.get("labels", {})]
-            if swept := next((key for key in _SWEPT if keys.count(key) > 1), None):
+            if swept := next((key for key in SWEPT if keys.count(key) > 1), None):
                 is_of_files = swept == "size_mb" and self._oracles
                 return {"against": swept} | ({"metric": "kl"} if is_of_files else {})
         return cases.LISTS[analysis.name][0] if analysis.name in cases.LISTS else {}
