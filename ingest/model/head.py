@@ -1,7 +1,7 @@
 """A model's output head, applied to a few rows at a time and always giving float32."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -21,13 +21,30 @@ def _projection(weight: Tensor, bias: Tensor | None, *, split: bool) -> Projecti
     is_fast = weight.dtype == torch.float16 or devices.has_bfloat16(weight.device)
     if weight.is_cuda and weight.dtype != torch.float32 and is_fast:
         return _half_precision_projection(weight, bias)
-    weight = weight.float()
     if weight.is_cpu:
-        from tailwh.ingest.kernels.cpu import head as cpu_head
-
-        if linear := cpu_head.packed_linear(weight, bias):
-            return lambda hidden: linear(hidden.float())
+        return _cpu_projection(weight, bias)
+    weight = weight.float()
     return lambda hidden: functional.linear(hidden.float(), weight, bias)
+
+
+def _cpu_projection(weight: Tensor, bias: Tensor | None) -> Projection:
+    from tailwh.ingest.kernels.cpu.head import packed_linear
+
+    @cache
+    def in_float32() -> Projection:
+        wide = weight.float()
+        return packed_linear(wide, bias) or (lambda rows: functional.linear(rows, wide, bias))
+
+    @cache
+    def in_half() -> Projection | None:
+        return packed_linear(weight, bias)
+
+    def project(hidden: Tensor) -> Tensor:
+        both_half = hidden.dtype == weight.dtype != torch.float32  # stored states are finer
+        linear = in_half() if both_half else None
+        return linear(hidden) if linear else in_float32()(hidden.float())
+
+    return project
 
 
 def _aligned(weight: Tensor) -> Tensor:

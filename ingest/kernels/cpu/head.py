@@ -1,23 +1,27 @@
 """The head's matmul on a CPU: few rows against a huge weight, which pays to be packed once.
 
 With AVX2 the kernel here beats oneDNN's. It reads each panel of sixteen outputs from memory once,
-and keeps it in cache while six rows at a time pass over it. Wider vectors are left to oneDNN.
+and keeps it in cache while six rows at a time pass over it. Wider vectors are left to oneDNN,
+except in bfloat16: torch rounds such a product to bfloat16, and this kernel keeps its float32 sums.
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import numba
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
 from tailwh.ingest.allocator import page_out
 from tailwh.ingest.kernels.cpu.common import Floats
 from tailwh.ingest.kernels.cpu.reducer import threads
 from tailwh.ingest.kernels.cpu.simd import (
+    HAS_BFLOAT16,
     WIDTH,
+    add_product,
     compiled,
-    fused,
     inlined,
     load,
     splat,
@@ -36,18 +40,18 @@ def _add_tile(tile: Floats, at: int, panel: Floats, origin: int, depth: int, sum
     for k in range(depth):
         u, v = load(panel, origin + k * _PANEL), load(panel, origin + k * _PANEL + WIDTH)
         j = at + k * _ROWS
-        x = splat(tile[np.uint64(j)])
-        a0, a1 = fused(x, u, a0), fused(x, v, a1)
-        x = splat(tile[np.uint64(j + 1)])
-        b0, b1 = fused(x, u, b0), fused(x, v, b1)
-        x = splat(tile[np.uint64(j + 2)])
-        c0, c1 = fused(x, u, c0), fused(x, v, c1)
-        x = splat(tile[np.uint64(j + 3)])
-        d0, d1 = fused(x, u, d0), fused(x, v, d1)
-        x = splat(tile[np.uint64(j + 4)])
-        e0, e1 = fused(x, u, e0), fused(x, v, e1)
-        x = splat(tile[np.uint64(j + 5)])
-        f0, f1 = fused(x, u, f0), fused(x, v, f1)
+        x = tile[np.uint64(j)]
+        a0, a1 = add_product(x, u, a0), add_product(x, v, a1)
+        x = tile[np.uint64(j + 1)]
+        b0, b1 = add_product(x, u, b0), add_product(x, v, b1)
+        x = tile[np.uint64(j + 2)]
+        c0, c1 = add_product(x, u, c0), add_product(x, v, c1)
+        x = tile[np.uint64(j + 3)]
+        d0, d1 = add_product(x, u, d0), add_product(x, v, d1)
+        x = tile[np.uint64(j + 4)]
+        e0, e1 = add_product(x, u, e0), add_product(x, v, e1)
+        x = tile[np.uint64(j + 5)]
+        f0, f1 = add_product(x, u, f0), add_product(x, v, f1)
     j = 0
     for total in (a0, a1, b0, b1, c0, c1, d0, d1, e0, e1, f0, f1):
         store(sums, j, load(sums, j) + total)
@@ -87,6 +91,10 @@ def _multiply(tiles: Floats, panels: Floats, out: Floats, parts: int) -> None:
 
 def _interleave(matrix: Tensor, rows: int) -> Floats:
     """Groups of rows, each stored column by column. Zeros fill the last group."""
+    if matrix.dtype == torch.bfloat16:  # two columns pass as one
+        matrix = (
+            matrix.contiguous().view(-1).view(torch.int32).view(len(matrix), matrix.shape[1] // 2)
+        )
     whole, rest = divmod(len(matrix), rows)
     groups = matrix.new_zeros(whole + bool(rest), matrix.shape[1], rows)
     groups[:whole] = matrix[: whole * rows].unflatten(0, (whole, rows)).mT
@@ -94,7 +102,7 @@ def _interleave(matrix: Tensor, rows: int) -> Floats:
     return groups.flatten(1).numpy()
 
 
-def _avx2_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+def _panel_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     panels, width = _interleave(weight, _PANEL), len(weight)
 
     def multiply(rows: Tensor) -> Tensor:
@@ -110,10 +118,20 @@ def onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Ten
     return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
 
 
+@cache
+def is_amd() -> bool:
+    """Kernels are chosen by vendor and not by a timing, so that a resumed run keeps its bits."""
+    return str(get_host_cpu_name()).startswith("znver")
+
+
 def packed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:
-    """`weight` is (out, in), in float32. None where torch's own matmul has to do."""
-    kernels = {"AVX2": _avx2_linear, "AVX512": onednn_linear}
-    kernel = kernels.get(torch.backends.cpu.get_cpu_capability())
+    """From rows of the weight's dtype to float32. None where no kernel gains on torch's matmul."""
+    kernels = {"AVX2": _panel_linear, "AVX512": onednn_linear}
+    kernel = None
+    if weight.dtype == torch.float32:
+        kernel = kernels.get(torch.backends.cpu.get_cpu_capability())
+    elif weight.dtype == torch.bfloat16 and HAS_BFLOAT16 and is_amd() and weight.shape[1] % 2 == 0:
+        kernel = _panel_linear  # on Intel's cores the instruction is no faster than float32's
     if kernel is None or type(weight) not in (Tensor, torch.nn.Parameter):
         return None
     linear = kernel(weight.detach(), bias)

@@ -1,7 +1,7 @@
 """A body's linear layers, where torch's usual way is slow on a CPU.
 
 In float32, oneDNN beats torch's MKL on AMD's AVX-512 cores. On Intel's, MKL is up to twice as fast.
-The choice goes by vendor and not by a timing, so that a resumed run keeps its bits.
+Without instructions for half precision, torch's loops for it are seven times as slow as float32's.
 """
 
 from collections.abc import Callable
@@ -16,21 +16,30 @@ from transformers.pytorch_utils import Conv1D
 from tailwh.ingest.allocator import page_out
 
 _LEAST_WEIGHTS = 2**13  # for fewer, setting oneDNN up for each shape costs more than it gains
+_LEAST_WIDENED_ROWS = 12  # fewer do not pay for converting the weight
+_WIDENED_WEIGHTS = 2**21  # at a time, so that they are still in the cache when they are used
 
 
-@cache
 def _prefers_onednn() -> bool:
-    from llvmlite.binding import get_host_cpu_name
+    from tailwh.ingest.kernels.cpu.head import is_amd
 
-    is_amd = str(get_host_cpu_name()).startswith("znver")
-    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _lacks_instructions(dtype: torch.dtype) -> bool:
+    """Then oneDNN does not take that dtype."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    if dtype == torch.bfloat16:
+        return not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return not torch.ops.mkldnn._is_mkldnn_fp16_supported()
 
 
 def _gains(module: Any) -> bool:
     dtype = module.weight.dtype
-    if dtype == torch.float32:
-        return _prefers_onednn()
-    return type(module) is Conv1D and dtype in (torch.bfloat16, torch.float16)
+    if dtype in (torch.bfloat16, torch.float16):
+        return type(module) is Conv1D or _lacks_instructions(dtype)
+    return dtype == torch.float32 and _prefers_onednn()
 
 
 def applies(module: Any) -> bool:
@@ -50,20 +59,39 @@ def _as_stored(module: Any, x: Tensor) -> Tensor:
     return out
 
 
+def _in_half(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    """Either way the products are exact, and their float32 sum is rounded once."""
+    if x.shape[:-1].numel() < _LEAST_WIDENED_ROWS or not _lacks_instructions(weight.dtype):
+        return functional.linear(x, weight, bias)
+    out, wide = x.new_empty(*x.shape[:-1], len(weight)), x.float()
+    step = max(1, _WIDENED_WEIGHTS // weight.shape[1])
+    for start in range(0, len(weight), step):
+        span = slice(start, start + step)
+        offset = None if bias is None else bias[span].float()
+        out[..., span] = functional.linear(wide, weight[span].float(), offset)
+    return out
+
+
 def faster(module: Any) -> Callable[[Tensor], Tensor]:
     """Packing copies a weight. It pays for Conv1D's, which oneDNN would transpose at every call."""
     from tailwh.ingest.kernels.cpu.head import onednn_linear
 
+    is_half = module.weight.dtype != torch.float32
     if type(module) is not Conv1D:
-        return partial(_as_stored, module)
+        return (
+            partial(_in_half, module.weight, module.bias)
+            if is_half
+            else partial(_as_stored, module)
+        )
 
     @cache
     def packed() -> Callable[[Tensor], Tensor]:
         weight = module.weight.detach().T
-        if weight.dtype == torch.float32:
+        linear: Callable[[Tensor], Tensor]
+        if is_half:  # torch's own loops are 15 times as slow on Conv1D's layout
+            linear = partial(_in_half, weight.contiguous(), module.bias)
+        else:
             linear = onednn_linear(weight, module.bias)
-        else:  # without instructions for half precision, Conv1D's layout is 15 times as slow
-            linear = partial(functional.linear, weight=weight.contiguous(), bias=module.bias)
         page_out(module.weight.data_ptr(), module.weight.nbytes)
         return linear
 

@@ -21,6 +21,7 @@ from numba.extending import intrinsic, models, overload, register_model
 # numba keys its cache by these features, so a cached kernel always has this width.
 _, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 WIDTH = 16 if "+avx512f" in _FEATURES.split(",") else 8
+HAS_BFLOAT16 = "+avx512bf16" in _FEATURES.split(",")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -70,6 +71,11 @@ register_model(_VectorType)(_VectorModel)
 _VECTOR, _MASK = _VectorType("Vector"), _VectorType("Mask")
 
 
+def _broadcast(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(vector, vector, _INTS(None))
+
+
 def _operation(result: Any, emit: Callable[..., Any], arity: int) -> Any:
     """An intrinsic whose scalar operands are broadcast before `emit` sees them."""
 
@@ -77,9 +83,7 @@ def _operation(result: Any, emit: Callable[..., Any], arity: int) -> Any:
         vectors = []
         for kind, value in zip(signature.args, operands, strict=True):
             if not isinstance(kind, _VectorType):
-                value = context.cast(builder, value, kind, numba.float32)
-                value = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
-                value = builder.shuffle_vector(value, value, _INTS(None))
+                value = _broadcast(builder, context.cast(builder, value, kind, numba.float32))
             vectors.append(value)
         return emit(builder, *vectors)
 
@@ -167,14 +171,54 @@ def _power_of_two(builder: Any, n: Any) -> Any:
     return builder.bitcast(builder.shl(biased, _INTS([23] * WIDTH)), _FLOATS)
 
 
-def _llvm(stem: str, arity: int) -> Any:
-    name, kind = f"llvm.{stem}.v{WIDTH}f32", ir.FunctionType(_FLOATS, [_FLOATS] * arity)
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [vector.type for vector in vectors])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, vectors)
 
-    def emit(builder: Any, *vectors: Any) -> Any:
-        function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
-        return builder.call(function, vectors)
 
-    return _operation(_VECTOR, emit, arity)
+def _ceiling(builder: Any, vector: Any) -> Any:
+    return _call(builder, f"llvm.ceil.v{WIDTH}f32", vector)
+
+
+def _fused(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", a, b, total)
+
+
+class _Bfloat16(ir.Type):  # type: ignore[misc]
+    """LLVM's type, for which llvmlite has no class."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat16)
+
+    def __hash__(self) -> int:
+        return hash(_Bfloat16)
+
+
+def _fused_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """Each lane of `a` and `b` holds two bfloat16 numbers. Both products are added in float32."""
+    if HAS_BFLOAT16:
+        halves = ir.VectorType(_Bfloat16(), 2 * WIDTH)
+        a, b = builder.bitcast(a, halves), builder.bitcast(b, halves)
+        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total, a, b)
+    a, b = builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)
+    for widen, operand in ((builder.and_, 0xFFFF0000), (builder.shl, 16)):
+        x, y = (builder.bitcast(widen(bits, _INTS([operand] * WIDTH)), _FLOATS) for bits in (a, b))
+        total = _fused(builder, x, y, total)
+    return total
+
+
+def _add_product(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
+    emit = {numba.float32: _fused, numba.int32: _fused_pairs}[scalar]
+
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        bits = builder.bitcast(operands[0], ir.FloatType())
+        return emit(builder, _broadcast(builder, bits), *operands[1:])
+
+    return _VECTOR(scalar, vector, total), generate
 
 
 # Loads and stores are unchecked: the array is contiguous and has WIDTH elements from the index.
@@ -184,8 +228,10 @@ splat = _operation(_VECTOR, lambda _, vector: vector, 1)
 where = _operation(_VECTOR, lambda builder, mask, a, b: builder.select(mask, a, b), 3)
 ones_where = _operation(_VECTOR, _ones_where, 1)
 larger = _operation(_VECTOR, _larger, 2)  # the second operand if either is NaN
-ceiling = _llvm("ceil", 1)
-fused = _llvm("fmuladd", 3)  # a · b + c, in one instruction where the CPU has it
+ceiling = _operation(_VECTOR, _ceiling, 1)
+fused = _operation(_VECTOR, _fused, 3)  # a · b + c, in one instruction where the CPU has it
+# The same for a scalar a. An int32 stands for two bfloat16 numbers, and so does each lane of b.
+add_product: Any = intrinsic(_add_product)
 power_of_two = _operation(_VECTOR, _power_of_two, 1)
 integer_bits = _operation(_VECTOR, lambda b, v: b.bitcast(b.fptosi(v, _INTS), _FLOATS), 1)
 any_lane = _operation(numba.boolean, _any, 1)

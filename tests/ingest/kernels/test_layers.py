@@ -1,5 +1,10 @@
 """The faster layers, each against float64."""
 
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +14,7 @@ from tailwh.ingest.kernels.cpu import attention as cpu_attention
 from tailwh.ingest.kernels.cpu import gelu as cpu_gelu
 from tailwh.ingest.kernels.cpu import head as cpu_head
 from tailwh.ingest.kernels.cpu import linear as cpu_linear
+from tailwh.ingest.model.head import Head
 from tailwh.ingest.model.hf import fast_body
 
 
@@ -48,6 +54,34 @@ def test_packed_heads_match_float64(capability, rows, size, width, monkeypatch):
         torch.testing.assert_close(got, total.float(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "size", "width"), [(1, 2, 1), (7, 600, 17), (13, 33, 95)])
+def test_a_bfloat16_head_keeps_its_float32_sums(rows, size, width, monkeypatch):
+    """A CPU without the instruction runs the same kernel, with two multiply-adds in its place."""
+    monkeypatch.setattr(cpu_head, "HAS_BFLOAT16", True)
+    monkeypatch.setattr(cpu_head, "is_amd", lambda: True)
+    x, weight, bias = torch.randn(rows, size), torch.randn(size, width).T, torch.randn(width)
+    weight = weight.bfloat16()
+    assert (cpu_head.packed_linear(weight, bias) is None) == bool(size % 2)
+    head = Head(weight, bias)
+    for states in (x.bfloat16(), x):
+        expected = states.double() @ weight.double().T + bias
+        torch.testing.assert_close(head(states), expected.float(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It compiles for another x86 CPU")
+def test_the_bfloat16_head_compiles_for_a_cpu_with_the_instruction():
+    code = """
+from tailwh.ingest.kernels.cpu.head import _add_tile as kernel
+kernel.compile("(i4[::1], i8, i4[::1], i8, i8, f4[::1])")
+print(*kernel.inspect_asm().values())
+"""
+    zen_4 = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": "+avx512f,+avx512bf16"}
+    assembly = subprocess.check_output([sys.executable, "-c", code], env=os.environ | zen_4)
+    assert assembly.count(b"vdpbf16ps") >= 12
+
+
 @pytest.mark.parametrize("shape", [(2, 7), (5,), (0,), ()])  # an expert may get no rows
 @pytest.mark.parametrize(
     "make",
@@ -68,9 +102,12 @@ def test_linear_layers_match_float64(make, shape):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_conv1d_in_half_precision_is_rounded_once(dtype):
-    torch.manual_seed(0)
-    layer, x = Conv1D(96, 128).requires_grad_(False).to(dtype), torch.randn(2, 9, 128).to(dtype)
+@pytest.mark.parametrize("shape", [(2, 9), (3,), (0,)])
+@pytest.mark.parametrize("make", [lambda: Conv1D(96, 128), lambda: torch.nn.Linear(128, 96)])
+def test_linear_layers_in_half_precision_are_rounded_once(make, shape, dtype, monkeypatch):
+    monkeypatch.setattr(cpu_linear, "_lacks_instructions", lambda dtype: True)
+    monkeypatch.setattr(cpu_linear, "_WIDENED_WEIGHTS", 40 * 128)
+    layer, x = make().requires_grad_(False).to(dtype), torch.randn(*shape, 128).to(dtype)
     layer.bias.normal_()
     assert cpu_linear.applies(layer)
     got = cpu_linear.faster(layer)(x)
