@@ -75,9 +75,9 @@ class S3Store(Store):
                     raise result
         return {k: data for k, data in zip(keys, results, strict=True) if isinstance(data, bytes)}
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         with s3_errors(self.root):
-            self.filesystem.pipe_file(self.url(key), data)
+            self.filesystem.pipe_file(self.url(key), bytes(data))
 
     def create(self, key: str, data: bytes) -> bool:
         with s3_errors(self.root):

@@ -59,7 +59,7 @@ class Store(ABC):
     def read(self, key: str) -> bytes: ...
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         """Readers see all of it or none."""
 
     @abstractmethod
@@ -98,7 +98,7 @@ class LocalStore(Store):
         with open(self.url(key), "rb") as file:
             return file.read()
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         path = self.local_folder / key
         temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
         try:
