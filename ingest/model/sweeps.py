@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tailwh.warehouse.errors import TailwhError
+from tailwh.warehouse.hashing import digest
 
 SWEPT = ("step", "size_mb")  # the labels that order a sweep
 _STEP = re.compile(r"(?:checkpoint|ckpt|step|iter|iteration)[-_=]?(\d+)(?![\d.]*[kmb]\b)", re.I)
@@ -40,10 +41,24 @@ def expand(model: Any) -> list[Any]:
     return list(map(str, sorted(found, key=_natural)))
 
 
-def labels_of(name: str, parameters: int, file_bytes: int | None) -> dict[str, Any]:
+def _training(source: str) -> str:
+    """What one training's checkpoints share: their repository, or their place less the step."""
+    path = Path(source)
+    if not path.is_absolute():
+        return source
+    # Many trainings save to a folder of the same name, and a label must not hold a whole path.
+    place = digest([str(path.parent), _STEP.split(path.name)[0]])
+    return f"{path.parent.name}-{place[:4]}"
+
+
+def labels_of(
+    name: str, source: str | None, parameters: int, file_bytes: int | None
+) -> dict[str, Any]:
     labels: dict[str, Any] = {}
     if step := _STEP.search(Path(name).name):
         labels["step"] = int(step[1])
+    if step and source:
+        labels["training"] = _training(source)
     if file_bytes:
         labels["size_mb"] = float(f"{file_bytes / 1e6:.5g}")
         labels["bits_per_weight"] = round(8 * file_bytes / parameters, 2)

@@ -28,7 +28,7 @@ votes AS (
 ),
 by_prompt AS (
     SELECT stratum, prompt, min(cluster_id) AS cluster_id, sum(times) AS n, sum(times * is_right::INTEGER) AS c,
-        coalesce(k::BIGINT, stratum.samples) AS tries, c / n AS once, _pass_at(tries, n, c) AS ever,
+        coalesce(k::BIGINT, stratum.samples) AS tries, c / n AS once, _any_among(tries, n, c) AS ever,
         coalesce(avg(is_right::INTEGER) FILTER (wins), 0) AS voted, coalesce(sum(times) FILTER (given IS NULL), 0) AS blank
     FROM votes GROUP BY stratum, prompt
 ),
@@ -42,7 +42,7 @@ clusters AS (
     SELECT own.stratum, own.tries, base, count(*) AS prompts, count(own.ever) AS able, sum(own.n) AS drawn, sum(own.blank) AS blank,
         sum(own.once) AS once, sum(own.ever) AS ever, sum(own.voted) AS voted,
         count(other.once) AS pairs, sum(own.once - other.once) AS once_diff,
-        sum(_pass_at(own.tries, own.n, own.c) - _pass_at(own.tries, other.n, other.c)) AS ever_diff,
+        sum(_any_among(own.tries, own.n, own.c) - _any_among(own.tries, other.n, other.c)) AS ever_diff,
         count_if(own.tries <= least(own.n, other.n) AND other.n IS NOT NULL) AS able_pairs,
         -- A vote among more samples is another test.
         sum(own.voted - other.voted) FILTER (own.n = other.n) AS voted_diff, count_if(own.n = other.n) AS even_pairs

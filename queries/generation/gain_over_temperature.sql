@@ -5,7 +5,8 @@
 --   nearest three of its runs, among which pure and greedy count. It is never extrapolated. The
 --   interval is paired by prompt. null_gain is what a perfect model would get. For the loss, that is
 --   the gain with the model as its own judge, which at equal entropy is negative for every rule. So a
---   verdict needs both gain and gain − null_gain to be clearly on its side.
+--   verdict needs both gain and gain − null_gain to be clearly on its side. For the other metrics
+--   null_gain is 0, that of a model which makes no mistake.
 -- Formula: For the loss, gain is temperature's excess less the rule's, in nats per token. At equal
 --   entropy the samplers' own losses agree on average, so that is the difference in the judge's
 --   loss, with far less noise. The other metrics are differences of shares.

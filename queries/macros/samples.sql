@@ -57,9 +57,10 @@ SELECT s.*, given, coalesce(list_bool_or(list_transform(_right_answers(expected)
 FROM query_table(source) s JOIN _read r ON r.run = s.stratum.run AND r.doc = s.doc, _checked
 WHERE if(is_known, expected IS NOT NULL, true);
 
--- The chance that k of n samples, drawn without replacement, include one of the c right ones.
-CREATE MACRO _pass_at(k, n, c) AS CASE WHEN k <= n THEN
-    1 - list_product(list_transform(range(k::BIGINT), lambda _i: greatest(n - c - _i, 0) / (n - _i)))
+-- The chance that k of n things, drawn without replacement, include one of c marked ones.
+CREATE MACRO _any_among(k, n, c) AS CASE
+    WHEN k > n THEN NULL WHEN k = 0 OR c <= 0 THEN 0 WHEN k > n - c THEN 1
+    ELSE 1 - exp(lgamma(n - c + 1) - lgamma(n - c - k + 1) - lgamma(n + 1) + lgamma(n - k + 1))
 END;
 
 -- `source` has stratum, cluster_id, prompt and doc. A sample with under n words has one n-gram.

@@ -4,7 +4,8 @@
 --   x is the number in it, so step1000 and 1.4b have one. Runs without that label are left out,
 --   and so are samples and their judges unless they are named. The metrics are those of summary,
 --   compare_runs and divergence, and tail_mass, the sampled control's share under 1e-4. noise_floor is as
---   in divergence. Only bits_per_byte compares across tokenizers.
+--   in divergence. Only bits_per_byte compares across tokenizers. Along steps, each value of the label
+--   training has a curve of its own.
 -- Formula: Each estimate is that of summary, compare_runs or divergence.
 -- Needs: runs with a known size, or with that label
 -- Parameter against: parameters, or a key that --label gave.
@@ -12,7 +13,7 @@
 -- Imported: yes
 -- Table: metric, run, oracle_run, subset, label, estimate, ci_low, ci_high, noise_floor
 -- Chart: y=estimate x=x x_names=label x_label={against} y_label={metric} x_scale=auto facet=metric share=none
---   series="concat_ws(' against ', corpus, oracle_run)" null=noise_floor null_label="noise floor" tag=point
+--   series="concat_ws(' against ', concat_ws(' on ', training, corpus), oracle_run)" null=noise_floor null_label="noise floor" tag=point
 -- Section: 10.0 Better models
 CREATE MACRO scaling(
     runs := NULL, against := 'parameters', metric := NULL, "by" := NULL, cluster := NULL, "where" := NULL
@@ -21,6 +22,7 @@ WITH placed AS MATERIALIZED (
     SELECT run, parse_filename(corpus) AS corpus, corpus_id, tokenizer_id,
         CASE WHEN against = 'step' THEN NULL WHEN engine = 'llama.cpp' THEN upper(dtype) ELSE parse_filename(model) END AS point,
         coalesce(_field(labels, against), CASE WHEN against = 'parameters' THEN parameters::VARCHAR END) AS label,
+        CASE WHEN against = 'step' THEN _field(labels, 'training') END AS own_training,
         list_distinct(flatten(list(json_keys(labels)) OVER ())) AS known
     FROM main.runs, _one_of(metric, 'metric', _metric_names() || ['perplexity'] || _divergence_names())
     WHERE _wanted(run, role = 'scored', runs)
@@ -36,7 +38,9 @@ estimates AS (
     UNION ALL SELECT stratum, name, tokens, bounds FROM _divergence_metrics('paired')
 ),
 chosen AS (
-    SELECT *, _number_in(label) AS x, count(DISTINCT tokenizer_id) OVER (PARTITION BY name, corpus_id) > 1 AS mixed
+    SELECT *, _number_in(label) AS x, count(DISTINCT tokenizer_id) OVER (PARTITION BY name, corpus_id) > 1 AS mixed,
+        -- With one training, a step that was labelled by hand belongs to it.
+        CASE WHEN count(DISTINCT own_training) OVER () > 1 THEN own_training END AS training
     FROM _with_floors('estimates') JOIN placed ON run = stratum.run
     -- The floor's run is a dequantised copy, which does not have its file's size.
     WHERE label IS NOT NULL AND NOT (run IS NOT DISTINCT FROM floor_run AND against IN ('size_mb', 'bits_per_weight'))
@@ -46,5 +50,5 @@ SELECT name AS "metric", run, stratum.partner AS oracle_run, corpus, against AS 
     bounds.value AS estimate, bounds.se, bounds.ci_low, bounds.ci_high, stratum.in_blocks,
     _warnings(stratum.warning, CASE WHEN mixed AND name <> 'bits_per_byte'
         THEN 'these runs have different tokenizers, so only bits_per_byte compares across all of them.'
-    END) AS warning, stratum.subset, noise_floor, point
-FROM chosen ORDER BY list_position(_metric_names(), name), stratum.place, corpus, oracle_run, x, _natural(label), run;
+    END) AS warning, stratum.subset, noise_floor, point, training
+FROM chosen ORDER BY list_position(_metric_names(), name), stratum.place, corpus, oracle_run, training, x, _natural(label), run;

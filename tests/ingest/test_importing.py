@@ -123,3 +123,16 @@ def test_a_trainers_checkpoints_take_one_command(cli, wh, small):
     assert dict(found.select("run", "estimate").rows()) == pytest.approx(dict(shares))
     wh.pair(*runs[:2])
     assert len(tailwh.connect().sql("FROM pairs")) == found["tokens"][0]
+
+
+def test_two_trainings_get_a_curve_each(wh, small):
+    for step, folder in enumerate(["a", "b", "a", "b"], 1):
+        tiny.make_model(seed=step).save_pretrained(f"{folder}/out/checkpoint-{step}")
+    models = ["a/out/checkpoint-1", Path("a/out/checkpoint-3").resolve(), "b/out"]
+    wh.ingest(models, tiny.sentences(5), tokenizer=small, keep="none")
+    found = wh.query("scaling", against="step", metric="loss")
+    curves = found.group_by("training").agg("x")["x"].to_list()
+    assert sorted(curves) == [[1, 3], [2, 4]]
+    (axes,) = wh.plot("scaling", against="step", metric="loss").axes
+    drawn = [list(line.get_xdata()) for line in axes.lines]
+    assert [1, 3] in drawn and [2, 4] in drawn

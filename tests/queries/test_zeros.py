@@ -95,6 +95,36 @@ def test_the_share_of_impossible_samples(known):
     assert found["rise_ci_low"] < 0 < found["rise_ci_high"]
 
 
+def rise_of(marks):
+    later = (marks.cumsum(-1) - marks) > 0
+    return marks[later].mean() - marks[~later].mean()
+
+
+@pytest.mark.parametrize("spreads", [False, True])
+def test_hard_prompts_are_not_taken_for_mistakes_that_spread(wh, spreads):
+    def sampler(ids):
+        """It draws the tokens 1 and 2, of which 2 is impossible. Prompts are 3, or 4 if hard."""
+        is_hard = (ids == (2 if spreads else 4)).cumsum(1) > 0
+        chances = torch.zeros(*ids.shape, 400)
+        chances[..., 2] = torch.where(is_hard, 0.5, 0.05)
+        chances[..., 1] = 1 - chances[..., 2]
+        return chances.log()
+
+    def judge(ids):
+        return torch.zeros(*ids.shape, 400).index_fill(2, torch.tensor(2), -math.inf)
+
+    prompts = [{"prompt": [3 + n % 2], "ids": []} for n in range(300)]
+    options = {"ids_field": "ids", "prompt_ids_field": "prompt", "new_tokens": 20, "keep": "none"}
+    wh.generate(sampler, prompts, judge=judge, name="s", tokenizer=tiny.byte_tokenizer(), **options)
+    found = wh.query("impossible_tokens").row(0, named=True)
+    marks = np.array([ids for _, ids in sequences(wh, found["run"])]) == 2
+    shuffled = np.random.default_rng(0).permuted(np.tile(marks, (200, 1)), axis=1)
+    assert found["rise"] == pytest.approx(rise_of(marks))
+    assert found["null_rise"] == pytest.approx(rise_of(shuffled), abs=0.003)
+    assert found["rise_ci_low"] > 0.1
+    assert found["verdict"] == ("rises" if spreads else "undecided")
+
+
 @pytest.mark.parametrize("metric", ["mistakes", "impossible", "valid"])
 def test_a_threshold_gains_where_it_is_planted_and_a_perfect_model_nothing(known, metric):
     found = known.query("gain_over_temperature", metric=metric)

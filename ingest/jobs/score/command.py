@@ -132,7 +132,7 @@ class Ingest:
             outputs[measure] = claims.add(output)
             if measure.kind == "tokens":
                 index, model = measure.models[0], self._readers[measure.models[0]].model
-                labels = labels_of(model.label, model.parameters, model.file_bytes)
+                labels = labels_of(model.label, model.source, model.parameters, model.file_bytes)
                 add_labels(output, labels, replacing=False)
                 add_labels(output, request.labels if index < len(request.models) else {})
                 eos_id = model.tokenizer.eos_token_id
