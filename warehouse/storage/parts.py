@@ -28,7 +28,7 @@ _ARROW_TYPES = {
     "JSON": pa.large_string(),
     "BLOB": pa.large_binary(),
 }
-# No list holds a NULL, and Arrow encodes lists a sixth faster if it knows that.
+# No list holds a NULL, and Arrow encodes lists faster if it knows that.
 _ARROW_TYPES |= {
     f"{name}[]": pa.list_(pa.field("element", kind, nullable=False))
     for name, kind in _ARROW_TYPES.items()

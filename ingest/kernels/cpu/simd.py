@@ -185,26 +185,11 @@ def _fused(builder: Any, a: Any, b: Any, total: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", a, b, total)
 
 
-class _Bfloat16(ir.Type):  # type: ignore[misc]
-    """LLVM's type, for which llvmlite has no class."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Bfloat16)
-
-    def __hash__(self) -> int:
-        return hash(_Bfloat16)
-
-
 def _fused_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
     """Each lane of `a` and `b` holds two bfloat16 numbers. Both products are added in float32."""
-    if HAS_BFLOAT16:
-        halves = ir.VectorType(_Bfloat16(), 2 * WIDTH)
-        a, b = builder.bitcast(a, halves), builder.bitcast(b, halves)
-        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total, a, b)
     a, b = builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)
+    if HAS_BFLOAT16:  # llvmlite has no bfloat type, but LLVM accepts this older signature
+        return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total, a, b)
     for widen, operand in ((builder.and_, 0xFFFF0000), (builder.shl, 16)):
         x, y = (builder.bitcast(widen(bits, _INTS([operand] * WIDTH)), _FLOATS) for bits in (a, b))
         total = _fused(builder, x, y, total)
