@@ -40,10 +40,14 @@ def seeded_torch():
 
 
 @pytest.fixture(autouse=True)
-def catalog_without_macros(request, monkeypatch):
-    """Binding them takes a second for each new warehouse, and only a stock shell uses them."""
-    if find_spec("duckdb") and not request.node.get_closest_marker("catalog"):
+def catalog_where_needed(request, monkeypatch):
+    """It takes most of a tiny job's time, and only a stock shell reads it."""
+    if not find_spec("duckdb") or request.node.get_closest_marker("catalog"):
+        return
+    if request.path.parent.name == "warehouse":  # faults and races should meet its updates
         monkeypatch.setattr("tailwh.warehouse.sql.objects.macro_objects", lambda _: [])
+    else:
+        monkeypatch.setattr("tailwh.warehouse.sql.catalog.refresh", lambda *_, **__: True)
 
 
 @dataclass

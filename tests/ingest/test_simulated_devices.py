@@ -13,7 +13,6 @@ from tailwh import TailwhError
 from tailwh.ingest.model import devices
 from tailwh.ingest.model.hf.decoder import CachedDecoder
 from tailwh.ingest.score import results
-from tailwh.service import Service
 
 pytest.importorskip("triton")
 
@@ -35,11 +34,6 @@ CHECKED = {
     "steps": "COLUMNS(lambda name: name != 'run')",
     "mine": "h",
 }
-
-
-@pytest.fixture(autouse=True)
-def no_catalog(monkeypatch):
-    monkeypatch.setattr(Service, "refresh_catalog", lambda *_, **__: True)
 
 
 @pytest.fixture(scope="module")

@@ -83,7 +83,6 @@ def test_equal_count_bins(given):
 @pytest.mark.catalog
 def test_every_macro_gives_the_same_rows_in_the_catalog(given):
     catalog = Path(given._service.store.root, "tailwh.duckdb")
-    catalog.unlink(missing_ok=True)  # earlier tests made it without macros
     results = {name: given.query(name, runs=["a", "b"]) for name in analyses.built_in()}
     with duckdb.connect(catalog) as shell:
         for name, ours in results.items():

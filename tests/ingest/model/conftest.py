@@ -5,8 +5,6 @@ import pytest
 import tiny
 import torch
 
-from tailwh.service import Service
-
 
 @pytest.fixture
 def texts():
@@ -40,9 +38,8 @@ def own(texts):
 
 
 @pytest.fixture
-def ingest(wh, texts, monkeypatch):
+def ingest(wh, texts):
     """Gives the first run's name."""
-    monkeypatch.setattr(Service, "refresh_catalog", lambda *_, **__: True)  # most of a tiny run
 
     def run(model, documents=texts, **options):
         if isinstance(model, torch.nn.Module):

@@ -22,12 +22,6 @@ TARGETS = {"target_modules": ["q_proj", "down_proj"], "task_type": "CAUSAL_LM"}
 
 
 @pytest.fixture
-def cli(cli, ingest):
-    """As quick as `ingest`, which leaves out the catalog."""
-    return cli
-
-
-@pytest.fixture
 def base(tmp_path):
     return tiny.save(tmp_path / "base", tiny.make_model("llama", **tiny.LLAMA))
 
