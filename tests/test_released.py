@@ -10,6 +10,8 @@ from surface import surface
 
 from tailwh.warehouse.sql import analyses
 
+pytestmark = [pytest.mark.slow, pytest.mark.catalog]
+
 FIXTURES = ROOT / "tests/fixtures"
 INPUTS = FIXTURES / "format-1-inputs"
 
@@ -36,8 +38,6 @@ def assert_rows(cli, source, expected, **tolerance):
             assert ours[name] == value or ours[name] == pytest.approx(value, **tolerance), name
 
 
-@pytest.mark.slow
-@pytest.mark.catalog
 @pytest.mark.parametrize(("fixture", "name"), [("format_1", "surface"), ("format_2", "surface-2")])
 def test_the_released_surface_is_a_floor(fixture, name, request, folder, cli):
     request.getfixturevalue(fixture)
@@ -56,7 +56,6 @@ def test_the_released_surface_is_a_floor(fixture, name, request, folder, cli):
             assert ours == facts, (part, thing)
 
 
-@pytest.mark.slow
 def test_a_format_1_warehouse_opens_whole(format_1, wh, cli):
     assert not cli("verify").status
     for source, expected in released("format-1").items():
@@ -64,7 +63,6 @@ def test_a_format_1_warehouse_opens_whole(format_1, wh, cli):
     assert all(len(wh.query(name)) for name in released("surface")["columns"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [None, "old-name"])
 def test_a_format_1_run_is_never_extended(name, format_1, folder, wh, cli, capsys):
     def ingest():
@@ -89,14 +87,12 @@ def test_a_format_1_run_is_never_extended(name, format_1, folder, wh, cli, capsy
     assert not cli("verify").status
 
 
-@pytest.mark.slow
 def test_a_format_2_warehouse_opens_whole(format_2, cli):
     assert not cli("verify").status
     for source, expected in released("format-2").items():
         assert_rows(cli, source, expected, rel=1e-12)
 
 
-@pytest.mark.slow
 def test_format_2_runs_resume_and_extend_under_their_names(format_2, folder, wh, cli):
     names = ["pupil-large", "teacher-large", "chats", "chats-teacher", "pupil-memory-top_p=0.9"]
     own = (path for path in folder.rglob("*.parquet") if "derived" not in path.name)
@@ -108,3 +104,8 @@ def test_format_2_runs_resume_and_extend_under_their_names(format_2, folder, wh,
         assert_rows(cli, source, expected, abs=1e-4)
     assert all(path.read_bytes() == data for path, data in stored.items())
     assert not cli("verify").status
+    # Their old parts allow NULL in a list, and their new ones do not.
+    assert not cli("compact").status
+    assert not all(path.exists() for path in stored if "spectra" in path.name)
+    for source, expected in released("format-2-extended").items():
+        assert_rows(cli, source, expected, abs=1e-4)

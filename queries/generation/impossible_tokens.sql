@@ -6,6 +6,7 @@
 --   rise is the second less the first. It is positive also where some prompts are merely harder than
 --   others. null_rise is what it would be with each sample's tokens shuffled, which keeps that cause
 --   and removes any order. The verdict needs both rise and rise − null_rise to be clearly on its side.
+--   A rate that grows with the position also gives that verdict.
 -- Formula: share is the mean of [q = 0] over the drawn tokens.
 -- Needs: generated text (rows in steps)
 -- Table: run, judge, subset, sampler_entropy, share, ci_low, ci_high, valid, before_first, after_first

@@ -111,6 +111,7 @@ def _of_minimal_pairs(session: Session, results: Results) -> Lead | None:
 
 def _of_training(session: Session, results: Results) -> Lead | None:
     rows = [r for r in _rows(results, "scaling") if (r["against"], r["metric"]) == ("step", "loss")]
+    # Two curves, or a step that comes twice, are not one model's training.
     curves = {(row["corpus"], row["training"]) for row in rows}
     is_one = len(curves) == 1 and len({r["label"] for r in rows}) == len(rows)
     if len(rows) < 2 or not is_one:

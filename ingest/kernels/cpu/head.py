@@ -92,9 +92,8 @@ def _multiply(tiles: Floats, panels: Floats, out: Floats, parts: int) -> None:
 def _interleave(matrix: Tensor, rows: int) -> Floats:
     """Groups of rows, each stored column by column. Zeros fill the last group."""
     if matrix.dtype == torch.bfloat16:  # two columns pass as one
-        matrix = (
-            matrix.contiguous().view(-1).view(torch.int32).view(len(matrix), matrix.shape[1] // 2)
-        )
+        pairs = matrix.contiguous().view(-1).view(torch.int32)
+        matrix = pairs.view(len(matrix), matrix.shape[1] // 2)
     whole, rest = divmod(len(matrix), rows)
     groups = matrix.new_zeros(whole + bool(rest), matrix.shape[1], rows)
     groups[:whole] = matrix[: whole * rows].unflatten(0, (whole, rows)).mT

@@ -77,12 +77,10 @@ def faster(module: Any) -> Callable[[Tensor], Tensor]:
     from tailwh.ingest.kernels.cpu.head import onednn_linear
 
     is_half = module.weight.dtype != torch.float32
+    if type(module) is not Conv1D and is_half:
+        return partial(_in_half, module.weight, module.bias)
     if type(module) is not Conv1D:
-        return (
-            partial(_in_half, module.weight, module.bias)
-            if is_half
-            else partial(_as_stored, module)
-        )
+        return partial(_as_stored, module)
 
     @cache
     def packed() -> Callable[[Tensor], Tensor]:
