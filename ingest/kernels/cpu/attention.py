@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from tailwh.ingest.kernels.cpu import CPU_ATTENTION_FROM
 from tailwh.ingest.kernels.cpu.common import Floats, aligned, exp
+from tailwh.ingest.kernels.cpu.processor import has_avx
 from tailwh.ingest.kernels.cpu.reducer import threads
 from tailwh.ingest.kernels.cpu.simd import (
     WIDTH,
@@ -142,7 +143,7 @@ def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
         and query.shape[2:] == key.shape[2:]
         and query.shape[2] >= CPU_ATTENTION_FROM
         and query.shape[3] % 4 == 0
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and has_avx()
     )
 
 

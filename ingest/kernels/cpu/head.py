@@ -6,16 +6,15 @@ except in bfloat16: torch rounds such a product to bfloat16, and this kernel kee
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import numba
 import numpy as np
 import torch
-from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
 from tailwh.ingest.allocator import page_out
 from tailwh.ingest.kernels.cpu.common import Floats
+from tailwh.ingest.kernels.cpu.processor import is_amd
 from tailwh.ingest.kernels.cpu.reducer import threads
 from tailwh.ingest.kernels.cpu.simd import (
     HAS_BFLOAT16,
@@ -115,12 +114,6 @@ def _panel_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Ten
 def onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
     return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
-
-
-@cache
-def is_amd() -> bool:
-    """Kernels are chosen by vendor and not by a timing, so that a resumed run keeps its bits."""
-    return str(get_host_cpu_name()).startswith("znver")
 
 
 def packed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:

@@ -14,6 +14,7 @@ from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from tailwh.ingest.allocator import page_out
+from tailwh.ingest.kernels.cpu.processor import has_avx, is_amd
 
 _LEAST_WEIGHTS = 2**13  # for fewer, setting oneDNN up for each shape costs more than it gains
 _LEAST_WIDENED_ROWS = 12  # fewer do not pay for converting the weight
@@ -21,14 +22,13 @@ _WIDENED_WEIGHTS = 2**21  # at a time, so that they are still in the cache when 
 
 
 def _prefers_onednn() -> bool:
-    from tailwh.ingest.kernels.cpu.head import is_amd
-
     return is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+@cache
 def _lacks_instructions(dtype: torch.dtype) -> bool:
     """Then oneDNN does not take that dtype."""
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+    if not has_avx():
         return False
     if dtype == torch.bfloat16:
         return not torch.ops.mkldnn._is_mkldnn_bf16_supported()
