@@ -30,31 +30,41 @@ _VIEWS = """# Views
 
 <!-- Written by docs/generate.py from warehouse/columns.py. -->
 
-Views and macros whose names start with an underscore are private, and may change.
+A view is a table that you can query in SQL, with `tailwh sql` or in DuckDB's shell. Each view holds
+all the runs of the warehouse, so group or filter by `run`. [Concepts](concepts.md) explains the
+terms. Views and macros whose names start with an underscore are private, and may change.
 """
 _ANALYSES = """# Analyses
 
 <!-- Written by docs/generate.py from the headers in queries/. -->
+
+This page describes every built-in analysis, in alphabetical order. To find the one for your
+question, start at [Which analysis do I need?](questions.md) [Concepts](concepts.md) explains the
+terms. You can run an analysis with tailwh, or call it as a table macro in DuckDB's shell:
 
 ```sh
 tailwh query binned_gold_vs_expected --run RUN -p bins=20
 duckdb tailwh-warehouse/tailwh.duckdb "FROM binned_gold_vs_expected(runs := ['RUN'], bins := 20)"
 ```
 
-Every analysis takes `runs`, a list of names or patterns, or NULL for all, and
-[`where`](own-analyses.md#choosing-rows). Those that estimate something also take
-[`by` and `cluster`](own-analyses.md#subsets-and-clusters). In a formula, p is the model's
-distribution, q the oracle's, g is p at the gold token, H the entropy, and a mean is over tokens.
-Results share these columns:
+Every analysis takes `runs`, which is a list of names or patterns, or NULL for all runs. Every one
+also takes [`where`](own-analyses.md#choosing-rows) to choose rows. Those that estimate something
+take [`by` and `cluster`](own-analyses.md#subsets-and-clusters) too.
+
+In the formulas, p is the model's distribution and q is the oracle's. g is the probability that the
+model gives to the gold token, H is the entropy, and V is the size of the vocabulary. Σ sums over
+the vocabulary unless the formula says otherwise, and a mean is taken over the scored tokens.
+
+These columns mean the same in every result:
 
 | column | meaning |
 |---|---|
 | `tokens` | How many tokens the row rests on |
-| `se`, `ci_low`, `ci_high` | The clustered error and 95% interval of the column before them |
+| `se`, `ci_low`, `ci_high` | The standard error and the 95% interval of the column before them |
 | `X`* | A further estimate, which comes with `X_se`, `X_ci_low` and `X_ci_high` |
-| `control_…` | The same estimate with the sampled token in the gold's place |
-| `in_blocks` | True under 20 documents or prompts: the interval then describes those only |
-| `exact` | Whether the model's side came from [spectra](distributions.md#spectra) |
+| `control_…` | The same estimate for the [control](concepts.md#the-control) in place of the gold token |
+| `in_blocks` | True with under 20 documents or prompts. The interval then holds only for those |
+| `exact` | Whether the model's share came from [spectra](distributions.md#spectra), not controls |
 | `subset` | The value of each field or class named in `by`; NULL where a document lacks it |
 | `warning` | A reason to distrust the row. The CLI also prints it |
 

@@ -1,15 +1,19 @@
--- Question: Is the gap still there among positions with the same expected probability?
+-- Question: Is the model too sure or too flat, at each level of its certainty?
 -- Grain: run and bin
--- Reading: Positions are binned by Σp², and a positive gap means that the model is heavier-tailed
---   than the text there. The gap cannot leave the range from gap_min to gap_max. Empty bins have no
---   row, and a sparse one has a widened interval or none.
--- Formula: gap is the mean of g − Σp² in the bin. gap_min is −Σp², and gap_max is √Σp² − Σp².
--- Note: gap is gold_prob − expected_prob: above 0 the model is too flat there, and below 0 too
---   sure.
--- Parameter bins = 10: How many bins.
+-- Reading: This is the test of gold_vs_expected, split by how certain the model is. expected_prob
+--   is the mean probability of a token that the model draws itself, so it is near 1 where the model
+--   is certain. Positions with a similar expected_prob form a bin. gold_prob is the mean
+--   probability that the real tokens get in that bin. control_gap repeats the test on the model's
+--   own draws, so it shows what chance alone gives. An empty bin has no row, and a bin with few
+--   tokens has a widened interval or none.
+-- Formula: gap is the mean of g − Σp² in the bin. It must lie between gap_min, which is −Σp², and
+--   gap_max, which is √Σp² − Σp².
+-- Note: gap is gold_prob − expected_prob. Above 0 the model is too flat in that bin, and below 0 it
+--   is too sure.
+-- Parameter bins = 10: The number of bins.
 -- Check bins: a whole number from 1 to 1000
--- Parameter equal_count = false: Give each bin an equal number of the subset's tokens, not an equal
---   width. Beyond 4 million tokens, the edges come from an even sample.
+-- Parameter equal_count = false: Give the bins equal numbers of tokens, in place of equal widths.
+--   In a subset of over 4 million tokens, the edges come from an even sample.
 -- Output columns: run, subset, bin_low, bin_high, tokens, expected_prob, gold_prob, gap ± se,
 --   gap_min, gap_max, control_gap ±, in_blocks, warning
 -- Row keys: bin

@@ -1,9 +1,12 @@
--- Question: How do the gap and the loss change with the length of the context?
+-- Question: How do loss and calibration change as the context gets longer?
 -- Grain: run and band of context lengths
--- Reading: gap is the mean of g − Σp² for contexts from context_low to context_high tokens. With
---   the default stride, short contexts come both from the start of a document and of a window.
--- Formula: gap is the mean of g − Σp², and loss that of −ln g, within the band.
--- Note: gap is gold − expected probability: above 0 the model is too flat, and below 0 too sure.
+-- Reading: Each row covers the tokens before which the model had read between context_low and
+--   context_high tokens. A falling loss means that the model makes use of the longer context. A
+--   long document is read in windows, so with the default stride a short context can be the start
+--   of a document or the start of a later window.
+-- Formula: Within the band, gap is the mean of g − Σp², and loss is the mean of −ln g.
+-- Note: gap is the real tokens' probability minus the probability that the model expects. Above 0
+--   the model is too flat, and below 0 it is too sure.
 -- Output columns: run, context_low, context_high, tokens, gap ± se, control_gap ±, loss ±, entropy,
 --   in_blocks, warning, subset
 -- Row keys: context_low

@@ -1,12 +1,14 @@
--- Question: When the model gives its top token a probability, is it right that often?
+-- Question: Is the model's first guess right as often as its probability says?
 -- Grain: run and bin of the top probability
--- Reading: gap is confidence − accuracy, so a positive one is overconfidence. A sparse bin has a
---   widened interval or none. Samples show nothing about calibration, so they get an accuracy only
---   if they are pure, as a check that the gap is 0.
--- Formula: confidence is the mean of max p in the bin, and accuracy the share of gold tokens that
---   are the top one.
--- Note: gap is confidence − accuracy: above 0, the model is too sure of its top token.
--- Parameter bins = 10: How many bins of equal width.
+-- Reading: Positions are put in bins by the probability of the model's top token. confidence is the
+--   mean of that probability, and accuracy is how often the top token was the real one. A bin with
+--   few tokens has a widened interval or none. Generated text cannot show whether a model is
+--   calibrated. So it gets an accuracy only if its sampler is pure, where the gap should be 0.
+-- Formula: confidence is the mean of max p in the bin. accuracy is the share of positions whose
+--   gold token is the top token.
+-- Note: gap is confidence − accuracy. Above 0 the model is too sure of its top token, and below 0
+--   it is not sure enough.
+-- Parameter bins = 10: The number of bins, which have equal widths.
 -- Check bins: a whole number from 1 to 1000
 -- Output columns: run, bin_low, bin_high, tokens, confidence, accuracy, gap ± se, control_gap ±,
 --   in_blocks, warning, subset

@@ -1,13 +1,16 @@
--- Question: Does the gold token get the probability that the model expects a token to get?
+-- Question: On the whole, is the model too sure of itself or too flat?
 -- Grain: run and metric
--- Reading: gap is the mean of g − Σp² (simpson) or of ln g + H (entropy). It is 0 if the text is
---   drawn from the model, and positive if the model is heavier-tailed than the text. A negative gap
---   rules out pure smoothing but says little of the tail. control_gap puts the sampled token in the
---   gold's place. se_token ignores that a document's tokens are correlated.
--- Formula: gap is the mean of g − Σp² for simpson, and of ln g + H for entropy.
--- Note: gap is what real tokens get less what the model expects: above 0 it is too flat, and below
---   0 too sure. simpson weighs the likely tokens and entropy the unlikely ones. So the two can
---   differ in sign: a model can be too sure of its top token, and still give too much to its tail.
+-- Reading: If the model is right, real tokens get the same probability on average as tokens that
+--   the model draws itself. The row simpson tests this on probabilities, and the row entropy tests
+--   it on log-probabilities. control_gap repeats the test on the model's own draws, so it shows
+--   what chance alone gives. A negative gap shows that the model is not simply a flattened copy of
+--   the truth, but says little about its unlikely tokens. For those, use tail_calibration.
+-- Formula: gap is the mean of g − Σp² for simpson, and the mean of ln g + H for entropy. se_token
+--   is the standard error that one would get by treating all tokens as independent.
+-- Note: gap is what real tokens get minus what the model expects. Above 0 the model is too flat,
+--   and below 0 it is too sure. simpson weighs the likely tokens and entropy the unlikely ones. So
+--   the two can differ in sign: a model can be too sure of its top token, and still give too much
+--   to its tail.
 -- Output columns: run, subset, metric, tokens, gap ± se, se_token, control_gap ±, verdict,
 --   in_blocks, warning
 -- Row keys: metric

@@ -1,11 +1,15 @@
--- Question: Does the last tenth, or thousandth, of the model's mass get its share of the text?
+-- Question: Does the last 10% or 1% of the model's mass get its share of real tokens?
 -- Grain: run and band of cumulative mass
--- Reading: Sort the tokens by probability and lay them along 0 to 1. Calibrated text lands on that
---   line uniformly, so a band's exact share is its width. The columns are those of
---   tail_calibration.
--- Formula: A token lands at the mass above it, plus a fraction of its own probability. gap is the
---   band's share of the model's mass less its share of the gold tokens.
--- Note: gap is model_share − gold_share: above 0, the model puts too much mass there.
+-- Reading: Sort the tokens from most to least likely and add up their probabilities, as top-p does.
+--   Each token then has a place between 0 and 1, and each row is about the places from mass_low to
+--   mass_high. If the model is right, a band that holds 9% of its mass also holds 9% of the real
+--   tokens. model_share is the band's share of the model's mass, and gold_share is its share of the
+--   real tokens. The other columns are as in tail_calibration.
+-- Formula: A token's place is the mass of all likelier tokens, plus a fraction of its own
+--   probability. gap is the band's share of the model's mass minus its share of the gold tokens.
+--   Where exact is true, the model's share is the band's width.
+-- Note: gap is model_share − gold_share. Above 0 the model gives those tokens too much, and below 0
+--   too little.
 -- Output columns: run, mass_low, mass_high, tokens, gold_count, model_count, gold_share,
 --   model_share, gap ± se, in_blocks, exact, warning, subset
 -- Row keys: mass_low

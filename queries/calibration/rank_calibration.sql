@@ -1,9 +1,13 @@
--- Question: Does each band of ranks get the probability that it deserves?
+-- Question: Do tokens of each rank come as often as the model says?
 -- Grain: run and band of ranks
--- Reading: As tail_calibration, with ranks from rank_low to rank_high inclusive.
--- Formula: gap is the mean of Σ p over the band's ranks, less the share of gold tokens with such a
+-- Reading: A token's rank is its place when the tokens are sorted from most to least likely, as
+--   top-k does. Each row is about the ranks from rank_low to rank_high, both included. model_share
+--   is the probability that the model gives to those ranks, and gold_share is the share of real
+--   tokens that have them. The other columns are as in tail_calibration.
+-- Formula: gap is the mean of Σ p over the band's ranks, minus the share of gold tokens with such a
 --   rank.
--- Note: gap is model_share − gold_share: above 0, the model puts too much mass there.
+-- Note: gap is model_share − gold_share. Above 0 the model gives those tokens too much, and below 0
+--   too little.
 -- Output columns: run, rank_low, rank_high, tokens, gold_count, model_count, gold_share,
 --   model_share, gap ± se, in_blocks, exact, warning, subset
 -- Row keys: rank_low

@@ -1,10 +1,12 @@
 -- Question: How well does each model predict its corpus?
 -- Grain: run
--- Reading: loss is the gold tokens' mean surprisal in nats. Only bits_per_byte, which counts the
---   scored spans, compares across tokenizers. accuracy is how often the top token is gold.
---   impossible_tokens counts those with a probability of exactly 0, which make the loss infinite.
--- Formula: loss is the mean of −ln g, perplexity is exp(loss), and bits_per_byte is Σ −log₂ g over
---   the bytes that those tokens span.
+-- Reading: loss is the mean surprisal of the real tokens, in nats, and a lower loss is better.
+--   perplexity and bits_per_byte are the loss on other scales. Of the three, only bits_per_byte can
+--   be compared between models with different tokenizers. accuracy is how often the model's top
+--   token is the real one. entropy is the model's own mean uncertainty.
+-- Formula: loss is the mean of −ln g, and perplexity is exp(loss). bits_per_byte is Σ −log₂ g
+--   divided by the bytes that the scored tokens span. impossible_tokens counts the gold tokens with
+--   a probability of exactly 0, which make the loss infinite.
 -- Imported: yes
 -- Output columns: run, subset, tokens, documents, loss ± se, perplexity ±, bits_per_byte ±,
 --   accuracy ±, entropy ±, in_blocks, warning, impossible_tokens

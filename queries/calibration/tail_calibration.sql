@@ -1,12 +1,17 @@
--- Question: Do unlikely tokens get more probability than they deserve, and how far down?
+-- Question: Do tokens of each probability come as often as the model says?
 -- Grain: run and decade of probability
--- Reading: model_share is the mass that the model puts on tokens in a decade, and gold_share the
---   share of real tokens that fall there: the mass that belongs there. Where exact is true,
---   model_share comes from spectra. Elsewhere it is the share of sampled tokens, which model_count
---   counts. Under 10 events in all there is no interval, and with none expected there is no row.
--- Formula: gap is the mean of Σ p over the tokens in the decade, less the share of positions whose
---   g is in it.
--- Note: gap is model_share − gold_share: above 0, the model puts too much mass there.
+-- Reading: Each row is about the tokens with a probability from prob_low to prob_high, so the last
+--   rows describe the far tail. model_share is the total probability that the model gives to such
+--   tokens. gold_share is the share of real tokens that are such tokens, and gold_count is their
+--   number. If the model is right, the two shares are equal. Where exact is true, model_share is
+--   added up from the stored spectra. Otherwise it is estimated from one token that was drawn from
+--   the model at each position. A range with under 10 tokens in all has no interval, and a range in
+--   which none is expected has no row.
+-- Formula: gap is the mean of Σ p over the tokens in the range, minus the share of positions whose
+--   g is in the range. Where exact is false, model_count is the number of control tokens in the
+--   range.
+-- Note: gap is model_share − gold_share. Above 0 the model gives those tokens too much, and below 0
+--   too little.
 -- Output columns: run, prob_low, prob_high, tokens, gold_count, model_count, gold_share,
 --   model_share, gap ± se, in_blocks, exact, warning, subset
 -- Row keys: prob_low

@@ -1,12 +1,14 @@
 -- Question: At what temperature does the model fit the text best?
 -- Grain: run
--- Reading: Dividing the logits by temperature minimises the loss. Under 1, the model is too flat:
---   it is the text heated by inverse_temperature. Where exact is true, this is the maximum of the
---   likelihood under the spectra, from 1/8 to 8. Elsewhere it interpolates stored power sums from ½
---   to 2. That adds an error of up to about 1%, by which the interval is widened. A fit at the end
---   of its range is marked extrapolated, and has no interval. No temperature changes a probability
---   of 0, so impossible tokens are left out.
--- Formula: The T that maximises the mean of ln g / T − ln Σ p^(1/T).
+-- Reading: Dividing the logits by this temperature gives the lowest loss on the text. Under 1 the
+--   model is too flat, and above 1 it is too sure. control_temperature is the same fit to the
+--   model's own draws, and should be near 1. Where exact is true, the fit uses the stored spectra
+--   and searches from 1/8 to 8. Otherwise it is interpolated between ½ and 2, which adds an error
+--   of up to about 1%, and the interval is widened by that much. A fit at the end of its range is
+--   marked as extrapolated, and has no interval.
+-- Formula: temperature is the T that maximises the mean of ln g / T − ln Σ p^(1/T).
+--   inverse_temperature is 1 / T, the temperature that would turn the fitted distribution back into
+--   the model. Gold tokens with a probability of 0 are left out, since no temperature changes that.
 -- Output columns: run, tokens, temperature ± se, inverse_temperature, control_temperature ±,
 --   extrapolated, in_blocks, exact, warning, subset
 -- Subtracted too: inverse_temperature

@@ -1,9 +1,14 @@
--- Question: Is the model the truth mixed with a uniform distribution, and how much of it?
+-- Question: Judging by the text alone, is the model the truth plus uniform noise?
 -- Grain: run
--- Reading: mixing is the λ in p = (1 − λ) t + λ u that explains the gap. It can be no more than V ·
---   min p: ceiling_min for one λ everywhere, ceiling_median for one that varies. The verdict is
---   refuted if the interval is wholly negative or wholly above ceiling_min.
--- Formula: mixing is Σ (g − Σp²) / Σ (g − 1/V), summed over positions.
+-- Reading: Suppose that the model were the true distribution with a share of uniform noise mixed
+--   in. mixing is the share that would explain the gap of gold_vs_expected. Such noise gives every
+--   token a minimum probability, so the model's least likely token limits how much noise there can
+--   be. ceiling_min is that limit. The verdict is refuted if the interval lies wholly below 0 or
+--   wholly above the limit. With an oracle, smoothing makes a sharper test.
+-- Formula: mixing is the λ in p = (1 − λ) t + λ u, for the truth t and the uniform u. It is
+--   estimated as Σ (g − Σp²) / Σ (g − 1/V), summed over positions. At each position λ is at most
+--   V · min p. ceiling_min is the least of those limits, which binds if λ is the same everywhere,
+--   and ceiling_median is their median.
 -- Output columns: run, tokens, mixing ± se, control_mixing ±, ceiling_min, ceiling_median, verdict,
 --   in_blocks, warning, subset
 -- Subtracted too: ceiling_min, ceiling_median

@@ -1,9 +1,12 @@
--- Question: Which documents do the gap and the loss come from?
+-- Question: On which documents is the model too sure, or too flat?
 -- Grain: run and document
--- Reading: gap is the mean of g − Σp². Intervals rest on the document's blocks of 512 tokens, so a
---   short one has none. As JSON Lines, each line is also the original record.
--- Formula: gap is the mean of g − Σp², and loss that of −ln g, within the document.
--- Note: gap is gold − expected probability: above 0 the model is too flat, and below 0 too sure.
+-- Reading: This is the test of gold_vs_expected for each document, beside the document's loss and
+--   its opening words. A document's interval treats its blocks of 512 tokens as independent, so a
+--   short document has no interval. In JSON Lines output, each line also holds the original record.
+--   To filter a corpus, see document_scores.
+-- Formula: Within the document, gap is the mean of g − Σp², and loss is the mean of −ln g.
+-- Note: gap is the real tokens' probability minus the probability that the model expects. Above 0
+--   the model is too flat, and below 0 it is too sure.
 -- Imported: yes
 -- Output columns: run, doc, tokens, gap ± se, control_gap ±, loss ±, opening, warning, subset
 -- Row keys: counterpart

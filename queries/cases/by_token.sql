@@ -1,13 +1,16 @@
--- Question: Which tokens cost the most, and does the model expect them as often as they come?
+-- Question: Which tokens of the vocabulary account for most of the loss?
 -- Grain: run and token
--- Reading: The tokens with the largest share of the loss. gap compares shares as in
---   tail_calibration, so a negative one means that the model expects the token too seldom.
---   gap_contribution is the token's part of the simpson gap in gold_vs_expected. It is not 0 even
---   for a perfect model, so read it against control_contribution.
--- Formula: loss_share is the token's part of Σ −ln g. gap is its share of the sampled tokens less
---   its share of the gold ones.
--- Note: gap is the sampled share − the real one: below 0, the model expects the token too seldom.
--- Parameter top = 25: How many tokens per run.
+-- Reading: Each row sums up all occurrences of one token. loss_share is the token's share of the
+--   whole loss, and loss is its mean surprisal. gold_count is how often the token came in the text.
+--   model_count is how often it came among the model's own draws, of which there is one at each
+--   position.
+-- Formula: loss_share is the token's part of Σ −ln g. gap is its share of the control tokens minus
+--   its share of the gold tokens. gap_contribution is its part of the simpson gap in
+--   gold_vs_expected. That part is not 0 even for a perfect model, so compare it with
+--   control_contribution.
+-- Note: gap is the token's share of the model's draws minus its share of the text. Above 0 the
+--   model expects the token too often, and below 0 too seldom.
+-- Parameter top = 25: How many tokens to list for each run.
 -- Check top: a whole number from 1 to 1000
 -- Output columns: run, token_id, token, loss_share, loss, gap_contribution, control_contribution,
 --   tokens, gold_count, model_count, gold_share, model_share, gap ± se, in_blocks, warning, subset

@@ -1,9 +1,10 @@
--- Question: Where was the model most sure, and wrong?
+-- Question: At which positions was the model most sure of a wrong guess?
 -- Grain: run and error
--- Reading: preceding is the text before the token, predicted the model's top token, and token the
---   one that came. A list of cases, so it has no intervals.
--- Formula: The positions with the largest max p − g.
--- Parameter top = 20: How many errors per run.
+-- Reading: preceding is the text before the position. predicted is the model's top token, and
+--   top1_mass is its probability. token is the token that really came, and gold_prob is the
+--   probability that the model gave it. These are single cases, so they have no intervals.
+-- Formula: The positions are those with the largest max p − g.
+-- Parameter top = 20: How many positions to list for each run.
 -- Check top: a whole number from 1 to 100000
 -- Output columns: run, doc, pos, preceding, predicted, token, top1_mass, gold_prob, gold_rank
 -- Table: run, doc, pos, preceding, predicted, token, top1_mass, gold_prob

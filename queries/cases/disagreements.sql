@@ -1,13 +1,15 @@
--- Question: In which passages do two models differ most?
+-- Question: Which passages does one model predict much better than the other?
 -- Grain: pair of runs and passage
--- Reading: Surprisal is summed over whole words, in nats, so tokenizers may differ. diff is b − a:
---   a negative one is a passage that run_b predicts better. A list of cases, so it has no
---   intervals. where keeps a passage if a token of its first word in run_a meets it.
--- Formula: The passages with the largest difference in Σ −ln g.
+-- Reading: Each row is a passage of whole words, so the two models may have different tokenizers.
+--   surprisal_a and surprisal_b are the passage's total surprisal in each run, in nats. diff is the
+--   second minus the first, so it is negative where run_b predicts the passage better. These are
+--   single cases, so they have no intervals. For single tokens, see worst_positions.
+-- Formula: The passages are those with the largest difference in Σ −ln g. The parameter where keeps
+--   a passage if a token of its first word, in run_a, meets the condition.
 -- Needs: two runs on the same text
--- Parameter top = 10: How many passages per pair.
+-- Parameter top = 10: How many passages to list for each two runs.
 -- Check top: a whole number from 1 to 100000
--- Parameter length = 12: Words per passage.
+-- Parameter length = 12: The number of words in a passage.
 -- Check length: a whole number from 1 to 10000
 -- Imported: yes
 -- Output columns: run_a, run_b, doc, word_pos, byte_start, byte_end, tokens, surprisal_a,

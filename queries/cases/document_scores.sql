@@ -1,13 +1,15 @@
 -- Question: Which documents look odd, memorised or machine-written?
 -- Grain: run and document
--- Reading: z is a real token's log-probability less the model's mean, over the standard deviation.
---   min_k is Min-K%++, the mean of the lowest share k of a document's z; higher suggests training
---   data. fast_detect_gpt is that difference summed over the document, over its standard deviation;
---   human text tends to be lower than sampled text. log_rank_ratio is the sum of the surprisals
---   over that of the log ranks. As JSON Lines, each line is also the original record. A list of
---   cases, so it has no intervals.
--- Formula: z is (ln g + H) / √varentropy, and fast_detect_gpt is Σ (ln g + H) / √Σ varentropy.
--- Parameter k = 0.2: The share of tokens in min_k.
+-- Reading: A high loss marks text that the model finds strange, and a very low loss marks
+--   boilerplate. min_k is the score Min-K%++, which tends to be higher for text that the model was
+--   trained on. fast_detect_gpt tends to be higher for sampled text than for human text.
+--   log_rank_ratio is another score for machine-written text. In JSON Lines output, each line also
+--   holds the original record. These are single cases, so they have no intervals.
+-- Formula: A token's z is (ln g + H) / √varentropy, which compares its log-probability with what
+--   the model expects. min_k is the mean of the lowest share k of a document's z. fast_detect_gpt
+--   is Σ (ln g + H) / √Σ varentropy. log_rank_ratio is the sum of the surprisals divided by the sum
+--   of the log ranks.
+-- Parameter k = 0.2: The share of a document's tokens that min_k averages.
 -- Check k: above 0 and at most 1
 -- Imported: yes
 -- Output columns: run, doc, tokens, loss, perplexity, bits_per_byte, min_k, fast_detect_gpt,

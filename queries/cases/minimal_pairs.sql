@@ -1,13 +1,15 @@
--- Question: How often is the good sentence of a pair the likelier?
+-- Question: How often does the model prefer the good sentence to the bad one?
 -- Grain: run of the good sentences, and run of the bad ones
 -- Reading: accuracy is the share of pairs in which the good sentence has the higher
 --   log-probability. A tie counts half, so chance is 0.5, and two identical sentences always tie.
---   margin is the mean difference, in nats. A sum favours the shorter sentence, and per_token
---   compares the means instead. Only wholly scored pairs count, and where keeps a pair if any token
---   of its good sentence meets it. Two runs whose records differ are not compared.
--- Formula: margin is the mean of Σ ln g over the good sentence, less that over the bad one.
+--   margin is the good sentence's mean lead, in nats. Total log-probabilities favour the shorter
+--   sentence, so set per_token if the lengths differ. A pair counts only if both sentences were
+--   scored in full, and two runs are compared only if their records match.
+-- Formula: margin is the mean of Σ ln g over the good sentence minus Σ ln g over the bad one. The
+--   parameter where keeps a pair if any token of its good sentence meets the condition.
 -- Needs: both runs from ingest --good-field and --bad-field
--- Parameter per_token = false: Whether to divide each sum by its sentence's tokens.
+-- Parameter per_token = false: Compare the sentences' mean log-probabilities per token, in place of
+--   their totals.
 -- Imported: yes
 -- Output columns: run, versus, pairs, accuracy ± se, margin ±, warning, subset
 -- Table: run, versus, subset, pairs, accuracy, ci_low, ci_high, margin

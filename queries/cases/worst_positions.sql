@@ -1,14 +1,16 @@
--- Question: At which positions do two runs on the same tokens differ most?
+-- Question: At which single tokens do two runs differ most?
 -- Grain: pair of runs and position
--- Reading: Where the runs are a pair, the positions with the largest kl, which is from the oracle
---   to the model. Otherwise kl is NULL, and they are those with the largest diff. preceding is the
---   context, token the one that came, and top_a and top_b each run's top guess. Two runs with one
---   oracle are compared with each other only if that is not chosen. A list of cases, so it has no
---   intervals.
--- Formula: kl is Σ q ln(q/p), and diff is ln g for run_b less that for run_a. If run_a was imported
---   with a temperature, run_b is taken at that, for which it needs spectra.
+-- Reading: preceding is the text before the position, and token is the token that came. top_a and
+--   top_b are the two runs' top guesses. diff is run_b's log-probability for the token minus
+--   run_a's. If one run is the other's oracle, the list has the positions with the largest kl, the
+--   divergence from the oracle to the model. Otherwise it has those with the largest diff, and kl
+--   is empty. Two runs that share an oracle are compared with each other only if you leave the
+--   oracle out of the chosen runs. These are single cases, so they have no intervals.
+-- Formula: kl is Σ q ln(q/p), and diff is ln g for run_b minus ln g for run_a. If run_a was
+--   imported with a temperature, run_b is brought to the same temperature, for which it needs
+--   spectra.
 -- Needs: two runs on the same tokens
--- Parameter top = 20: How many positions per pair.
+-- Parameter top = 20: How many positions to list for each two runs.
 -- Check top: a whole number from 1 to 100000
 -- Imported: yes
 -- Output columns: run_a, run_b, doc, pos, preceding, token, top_a, top_b, top_prob_a, top_prob_b,

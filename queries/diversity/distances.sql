@@ -1,10 +1,12 @@
--- Question: How far are the model's distributions from uniform, and from certainty?
+-- Question: How far are the model's predictions from uniform, and from certainty?
 -- Grain: run, reference and metric
--- Reading: The reference is the uniform distribution, or the one-hot on the model's top token.
---   kl_to is KL(p ‖ reference) and kl_from is KL(reference ‖ p), in nats. kl_to a one-hot is
---   infinite, so it has no row.
--- Formula: kl_to uniform is ln V − H, and kl_from is −ln V − the mean of ln p. For the one-hot,
---   kl_from is −ln max p and tv is 1 − max p.
+-- Reading: Each row gives the mean distance between the model's distribution and a reference. One
+--   reference is the uniform distribution, which knows nothing. The other is the one-hot
+--   distribution, which is certain of the model's top token. tv is the total variation, and
+--   euclidean is the straight-line distance. kl_to is KL(model ‖ reference) and kl_from is
+--   KL(reference ‖ model), in nats. kl_to is infinite for the one-hot reference, so it has no row.
+-- Formula: For the uniform reference, kl_to is ln V − H, and kl_from is −ln V minus the mean of ln
+--   p. For the one-hot reference, kl_from is −ln max p, and tv is 1 − max p.
 -- Output columns: run, reference, metric, tokens, distance ± se, in_blocks, warning, subset
 -- Row keys: reference, metric
 -- Table: run, subset, reference, metric, tokens, distance, ci_low, ci_high

@@ -1,12 +1,17 @@
--- Question: Among how many tokens, in effect, is the model choosing?
+-- Question: Among how many next tokens is the model choosing, in effect?
 -- Grain: run and order
--- Reading: diversity is the geometric mean over positions of the Hill number. Low orders count the
---   tail and high ones only the head. mean_diversity is the arithmetic mean, which a few open-ended
---   positions dominate. Another temperature or order needs spectra.
--- Formula: The Hill number of order k is (Σ pᵏ)^(1/(1−k)): exp(H) at 1, and 1 / max p at inf.
--- Parameter temperature = 1: Applied first.
+-- Reading: A Hill number is an effective number of tokens: a model that is evenly split between ten
+--   tokens has a Hill number of 10. Its order says how much unlikely tokens count. Low orders count
+--   the tail, and high orders count only the likeliest tokens. diversity is the geometric mean of
+--   the Hill number over all positions. mean_diversity is the arithmetic mean, which a few
+--   open-ended positions dominate. Orders other than the default ones, and temperatures other than
+--   1, need spectra.
+-- Formula: The Hill number of order k is (Σ pᵏ)^(1/(1−k)). At order 1 that is exp(H), and at order
+--   inf it is 1 / max p.
+-- Parameter temperature = 1: The temperature to apply to the model first.
 -- Check temperature: from 0.01 to 100
--- Parameter orders = [0.5, 1, 2, 3, 'inf'::DOUBLE]: A list of orders from 0 up; inf is one too.
+-- Parameter orders = [0.5, 1, 2, 3, 'inf'::DOUBLE]: A list of orders. Each is a number from 0 up,
+--   or inf.
 -- Check orders: numbers from 0 up
 -- Output columns: run, hill_order, tokens, diversity ± se, mean_diversity ±, in_blocks, warning,
 --   subset

@@ -1,12 +1,16 @@
--- Question: Is the gold's surprisal spread the way that the model expects?
+-- Question: Does surprisal vary from token to token as much as the model expects?
 -- Grain: run and moment
--- Reading: variance and kurtosis are taken about each position's entropy and pooled over positions.
---   gap is expected − observed, so a positive one means that the model foresees more of that moment
---   than the text shows. Kurtosis is not monotone in smoothing, and rests on tokens so rare that no
---   interval for it holds. See how far control_gap strays instead.
--- Formula: With d = ln g + H, the observed moments are the means of −ln g and of d², and the mean
---   of d⁴ over that of d² squared. The expected ones take the token from p.
--- Note: gap is expected − observed.
+-- Reading: A model predicts how surprising the next token will be on average, how much that
+--   surprisal will vary, and how often it will be extreme. Those are the mean, the variance and the
+--   kurtosis of surprisal. expected is the model's prediction of each, and observed is what the
+--   real tokens show. The kurtosis rests on such rare tokens that no interval for it holds, so
+--   judge its gap by how far control_gap strays from 0. It is also a poor test of smoothing, which
+--   can either raise or lower it.
+-- Formula: Let d = ln g + H. The observed mean is that of −ln g, the variance is the mean of d²,
+--   and the kurtosis is the mean of d⁴ divided by the squared variance. The expected values are the
+--   same with the token drawn from p.
+-- Note: gap is expected − observed. Above 0 the model expects more than the text shows, and below 0
+--   it expects less.
 -- Output columns: run, moment, tokens, expected, observed, gap ± se, control_gap ±, in_blocks,
 --   warning, subset
 -- Row keys: moment

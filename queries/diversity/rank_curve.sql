@@ -1,12 +1,12 @@
--- Question: How fast does probability fall with rank?
+-- Question: How fast does probability fall from the first guess to later ones?
 -- Grain: run and rank
--- Reading: prob is the mean probability of the token at a rank, and mass_beyond the mean mass of
---   all later ones. On logarithmic axes a power law is a straight line, and a flatter curve is a
---   heavier tail.
--- Formula: prob is the mean of the rank-th largest p, and mass_beyond that of the sum of the
+-- Reading: prob is the mean probability of the token at a given rank, where the model's top token
+--   has rank 1. mass_beyond is the mean total probability of all later ranks. On logarithmic axes a
+--   power law is a straight line, and a flatter curve means a heavier tail.
+-- Formula: prob is the mean of the rank-th largest p, and mass_beyond is the mean sum of all
 --   smaller ones.
 -- Needs: spectra (rows in spectra)
--- Parameter temperature = 1: Applied first.
+-- Parameter temperature = 1: The temperature to apply to the model first.
 -- Check temperature: from 0.01 to 100
 -- Output columns: run, rank, tokens, prob ± se, mass_beyond ±, in_blocks, warning, subset
 -- Row keys: rank

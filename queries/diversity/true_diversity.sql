@@ -1,11 +1,14 @@
--- Question: How diverse can the text's true distribution be, at most?
+-- Question: How diverse can the real text's own next-token choices be, at most?
 -- Grain: run and order
--- Reading: max_diversity bounds the true Hill number from above, and holds whatever the model.
---   Power sums are pooled over positions first, so these differ from hill_numbers. If it is under
---   model_diversity, the text is less diverse than the model; if over, nothing follows.
---   control_max_diversity is the bound for sampled text, and should match model_diversity.
--- Formula: With means over positions: exp(−ln g) at order 1, 1 / (1/V + (g − 1/V)² / (Σp² − 1/V))
---   at 2, and Σp³ / (g²)^1.5 at 3.
+-- Reading: The true distribution behind a text is unknown, but a model's success at predicting the
+--   text limits how diverse that distribution can be. max_diversity is this upper limit, as a Hill
+--   number, or effective number of tokens. It holds however good or bad the model is. If
+--   max_diversity is under model_diversity, the text is less diverse than the model. If it is over,
+--   nothing follows. control_max_diversity is the same limit for the model's own draws, and should
+--   match model_diversity. The positions are pooled in another way than in hill_numbers, so the
+--   figures differ.
+-- Formula: Each term is first averaged over positions. The limit is then exp(−ln g) at order 1,
+--   1 / (1/V + (g − 1/V)² / (Σp² − 1/V)) at order 2, and Σp³ / (g²)^1.5 at order 3.
 -- Output columns: run, hill_order, tokens, model_diversity, max_diversity ± se,
 --   control_max_diversity ±, in_blocks, warning, subset
 -- Row keys: hill_order

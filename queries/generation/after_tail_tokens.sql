@@ -1,16 +1,17 @@
--- Question: What follows a tail token, against what follows a head token in like contexts?
+-- Question: Does drawing one unlikely token derail the text that follows it?
 -- Grain: pure samples or real continuations, judge and metric
--- Reading: At each position of a pure sample, the token and its control are two draws from one
---   distribution. So where just one of them is in the tail, chance alone decided which one went
---   into the text. effect is the mean over the next tokens where it was the tail token, less that
---   where it was the head token. For real text the contexts are alike only as far as the model is
---   calibrated.
--- Formula: effect is the metric's mean over the tokens that follow a tail token, less that after a
---   head token.
+-- Reading: At each position of a pure sample, tailwh draws two tokens: one goes into the sample,
+--   and one is only recorded. If exactly one of them is unlikely, it is a coin toss whether the
+--   sample got that one. This makes a fair experiment. after_tail is the metric's mean over the
+--   next few tokens where the sample got the unlikely token. after_head is its mean where the
+--   sample got the likely token, and effect is the first minus the second. For real text, the
+--   comparison is fair only as far as the model is calibrated.
+-- Formula: effect is the metric's mean over the tokens that follow a tail token, minus its mean
+--   over those that follow a head token. The metrics are those of drift.
 -- Needs: generated text (rows in steps)
 -- Parameter span = 8: How many of the following tokens are averaged.
 -- Check span: a whole number from 1 to 1000000
--- Parameter split = 1e-3: The probability under which the tail begins.
+-- Parameter split = 1e-3: A token with a probability under this counts as unlikely, or in the tail.
 -- Check split: above 0 and under 1
 -- Output columns: run, judge, sampler, metric, tokens, after_tail, after_head, effect ± se,
 --   judge_run, in_blocks, warning, subset

@@ -1,19 +1,22 @@
--- Question: How often does each sampler give the right answer?
+-- Question: How often do each sampler's samples give the right answer?
 -- Grain: generated run
--- Reading: pass_at_1 is the share of right samples. pass_at_k is the chance that k samples of a
---   prompt include a right one. majority is how often a prompt's commonest answer is right, where a
---   tie is shared out. Each _diff is the run's value less that of versus, on the prompts that both
---   have. Prompts count equally. graded has each sample's grade. no_answer is the share of samples
---   in which no answer was found, and cut_off the share that --new-tokens ended.
--- Formula: pass_at_k is the mean of 1 − C(n − c, k) / C(n, k), for c right samples among n.
+-- Reading: pass_at_1 is the share of samples that are right. pass_at_k is the chance that k samples
+--   of a prompt include a right one. majority is how often a prompt's commonest answer is right,
+--   where tied answers share the credit. no_answer is the share of samples in which no answer was
+--   found, and cut_off is the share that reached the limit of --new-tokens. A column that ends in
+--   _diff is this run's value minus that of the run in versus, on the prompts that both have. All
+--   prompts count equally. To see each sample's grade, use graded.
+-- Formula: pass_at_k is the mean of 1 − C(n − c, k) / C(n, k), for a prompt with c right samples
+--   among n.
 -- Needs: generated text (rows in steps)
--- Parameter field = 'answer': The metadata field with the right answer, or with a list of them.
--- Parameter pattern = NULL: A regular expression. Its first match, or that match's first group, is
---   a sample's answer. By default it is found as graded describes.
--- Parameter k = NULL: By default, all samples of a prompt.
+-- Parameter field = 'answer': The field of the prompts that holds the right answer, or a list of
+--   right answers.
+-- Parameter pattern = NULL: A regular expression that finds a sample's answer: its first match, or
+--   that match's first group. By default the answer is found as in graded.
+-- Parameter k = NULL: The k of pass_at_k. By default it is the number of samples for each prompt.
 -- Check k: a whole number from 1 to 1000000
--- Parameter versus = NULL: The sampler or run to compare with. By default pure, or the highest
---   temperature.
+-- Parameter versus = NULL: The sampler or run to compare with. By default it is pure, or else the
+--   highest temperature.
 -- Parameter grades = NULL: A file of your own grades, as in graded.
 -- Output columns: run, sampler, prompts, k, pass_at_1 ± se, pass_at_k ±, majority ±, no_answer,
 --   versus, pass_at_1_diff ±, pass_at_k_diff ±, majority_diff ±, warning, subset, cut_off

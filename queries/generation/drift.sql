@@ -1,14 +1,16 @@
--- Question: How do entropy and the judge's loss move along a sample?
+-- Question: Do samples get worse or more predictable as they get longer?
 -- Grain: generated run or real continuations, judge, and band of positions
--- Reading: entropy is the model's own, before the sampler. tail_share is the share of tokens that
---   the model gave a probability under the split. Real text shows what a longer context does by
---   itself. Later bands hold only the samples that have not ended.
--- Formula: Means within the band: of H, of the judge's −ln probability, and of that less the
---   sampler's.
+-- Reading: Each row covers the positions from pos_low to pos_high of the samples. entropy is the
+--   model's own uncertainty there, before the sampler acts. judge_loss is the judge's loss on the
+--   drawn tokens, and excess is that loss minus the sampler's own. tail_share is the share of drawn
+--   tokens that the model found unlikely. Compare with the real continuations, which show what a
+--   longer context does by itself. Later rows hold only the samples that have not yet ended.
+-- Formula: Within the band, entropy is the mean of H, and judge_loss is the mean of the judge's −ln
+--   probability. excess is judge_loss minus the mean of the sampler's −ln probability.
 -- Needs: generated text (rows in steps)
--- Parameter band = 16: The positions in a band.
+-- Parameter band = 16: How many positions each row covers.
 -- Check band: a whole number from 1 to 1000000
--- Parameter split = 1e-3: The probability under which the tail begins.
+-- Parameter split = 1e-3: A token with a probability under this counts as unlikely, or in the tail.
 -- Check split: above 0 and under 1
 -- Output columns: run, judge, sampler, pos_low, pos_high, tokens, entropy ± se, sampler_entropy,
 --   judge_loss ±, excess ±, tail_share ±, judge_run, in_blocks, warning, subset

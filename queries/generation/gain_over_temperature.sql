@@ -1,25 +1,32 @@
--- Question: Does a rule help beyond lowering the entropy?
+-- Question: Does a truncation rule write better text than a lower temperature?
 -- Grain: generated run and judge, for samplers other than plain temperature
--- Reading: gain is how much better the rule does than plain temperature at the same entropy, or at
---   the same diversity. Positive favours the rule. Temperature's value is read off a curve through
---   the nearest three of its runs, among which pure and greedy count. It is never extrapolated. The
---   interval is paired by prompt. null_gain is what a perfect model would get. For the loss, that
---   is the gain with the model as its own judge, which at equal entropy is negative for every rule.
---   So a verdict needs both gain and gain − null_gain to be clearly on its side. For the other
---   metrics null_gain is 0, that of a model which makes no mistake.
--- Formula: For the loss, gain is temperature's excess less the rule's, in nats per token. At equal
---   entropy the samplers' own losses agree on average, so that is the difference in the judge's
---   loss, with far less noise. The other metrics are differences of shares.
+-- Reading: Any sampler can improve its samples by taking fewer risks. So each rule is compared with
+--   the plain temperature that has the same entropy, or the same diversity. gain is how much better
+--   the rule does, and a positive gain favours the rule. null_gain is the gain that the rule would
+--   get if the model were perfect. For the judge's loss at equal entropy, it is negative for every
+--   rule. The verdict is better only if the gain is clearly above both 0 and null_gain, and worse
+--   only if it is clearly below both. You need runs at temperatures on both sides of the rule, and
+--   pure and greedy count as temperatures.
+-- Formula: Temperature's value is read off a curve through its nearest three runs, and is never
+--   extrapolated. For the loss, gain is temperature's excess minus the rule's, in nats per token,
+--   where the excess is the judge's loss minus the sampler's own. At equal entropy the samplers'
+--   own losses agree on average, so this equals the difference in the judge's loss, with far less
+--   noise. null_gain is then the gain with the model as its own judge. The other metrics are
+--   differences of shares, with a null_gain of 0. The interval is paired by prompt.
 -- Needs: generated text (rows in steps)
--- Parameter metric = 'loss': loss, the judge's; mistakes, tokens to which the model gave over ten
---   times the judge's probability; impossible, tokens that the judge rules out; valid, samples
---   without any; or correct, samples with the right answer, which needs no judge.
+-- Parameter metric = 'loss': What is compared. loss is the judge's loss. mistakes counts tokens to
+--   which the model gave over ten times the judge's probability. impossible counts tokens that the
+--   judge rules out, and valid counts samples without any. correct counts samples with the right
+--   answer, and needs no judge.
 -- Check metric: one of loss, mistakes, impossible, valid or correct
--- Parameter at = 'entropy': entropy; or diversity, which is 1 − the overlap of sample_diversity.
+-- Parameter at = 'entropy': What is held equal: entropy, or diversity, which is 1 minus the overlap
+--   of sample_diversity.
 -- Check at: one of entropy or diversity
--- Parameter field = 'answer': For correct, as in graded.
--- Parameter pattern = NULL: Likewise.
--- Parameter grades = NULL: Likewise.
+-- Parameter field = 'answer': With metric=correct, the field that holds the right answer, as in
+--   graded.
+-- Parameter pattern = NULL: With metric=correct, a regular expression that finds the answer, as in
+--   graded.
+-- Parameter grades = NULL: With metric=correct, a file of your own grades, as in graded.
 -- Output columns: run, judge, sampler, tokens, sampler_entropy, gain ± se, verdict, setup,
 --   judge_run, in_blocks, warning, subset, null_gain, experiment, metric, at, diversity
 -- Subtracted too: sampler_entropy, null_gain, diversity

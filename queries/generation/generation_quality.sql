@@ -1,12 +1,15 @@
 -- Question: How good is each sampler's text, for the entropy that it has?
 -- Grain: generated run and judge, and the prompts' real continuations
--- Reading: Losses are in nats per generated token, and sums cover the same bytes. Any sampler with
---   less entropy pleases a judge, so compare a rule with temperature's curve. null_loss is the loss
---   with the model as its own judge: there every rule lies above that curve, and so would a perfect
---   model's. excess is the judge's loss less the sampler's own. Real text has no sampler: its
---   entropy and own loss are the model's.
+-- Reading: judge_loss is the judge's loss on a sampler's text, in nats per generated token, and
+--   lower is better. Any sampler can lower that loss by lowering its own entropy. So compare a
+--   truncation rule with the curve of plain temperatures, at the same sampler_entropy. excess is
+--   the judge's loss minus the sampler's own, which less entropy alone does not lower. With the
+--   model as its own judge, every rule would lie above temperature's curve, so a rule starts with a
+--   handicap. gain_over_temperature allows for that, and tests the difference. Real text has no
+--   sampler, so its entropy and its own loss are the model's. diversity is that of repetition.
 -- Formula: judge_loss is the mean of the judge's −ln probability of the drawn token, and
---   sampler_loss that of the sampler's.
+--   sampler_loss is the mean of the sampler's. Both sums cover the same bytes. null_loss is
+--   judge_loss with the model as its own judge.
 -- Needs: generated text (rows in steps)
 -- Output columns: run, judge, sampler, tokens, judge_loss ± se, sampler_entropy ±, sampler_loss,
 --   excess ±, diversity, rule, setting, setup, judge_run, in_blocks, warning, subset, experiment,

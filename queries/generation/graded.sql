@@ -1,18 +1,22 @@
--- Question: Which samples give the right answer?
+-- Question: Which answer did each sample give, and was it right?
 -- Grain: generated run and sample
--- Reading: An answer is what follows #### or stands in the last \boxed{}, in the sample and in the
---   field alike. Failing that, it is the sample's last number where the right answer is a number,
---   and otherwise all of it before any --stop. Numbers are compared by value, a long decimal
---   within its rounding, and text without regard to case, commas, quotation marks, "the" or a final
---   stop. vote is the form of given that is compared. cut_off says that --new-tokens ended the
---   sample. correct is NULL where there is no grade. warning says why, or why a grade is in doubt.
--- Formula: correct says whether given equals expected, or any item of it.
+-- Reading: given is the answer that was found in the sample, and expected is the right answer. An
+--   answer is what follows #### or stands in the last \boxed{}, both in the sample and in the
+--   field. If the sample has neither, its answer is its last number where the right answer is a
+--   number, and otherwise all its text before any --stop. Numbers are compared by value, and a long
+--   decimal within its rounding. Text is compared without regard to case, commas, quotation marks,
+--   "the" or a final stop. cut_off says that the sample reached the limit of --new-tokens. correct
+--   is NULL where a sample has no grade. warning then says why, and it also marks grades that are
+--   in doubt.
+-- Formula: correct says whether given equals expected, or any item of it. vote is the form of given
+--   that is compared.
 -- Needs: generated text (rows in steps)
--- Parameter field = 'answer': The metadata field with the right answer, or with a list of them.
--- Parameter pattern = NULL: A regular expression. Its first match, or that match's first group, is
---   a sample's answer.
+-- Parameter field = 'answer': The field of the prompts that holds the right answer, or a list of
+--   right answers.
+-- Parameter pattern = NULL: A regular expression that finds a sample's answer: its first match, or
+--   that match's first group.
 -- Parameter grades = NULL: A CSV, JSON Lines or Parquet file of your own grades, with the columns
---   run, doc and correct. A column given, if there is one, has the answers that majority counts.
+--   run, doc and correct. It may also have a column given, with the answers for the majority vote.
 -- Output columns: run, doc, given, expected, correct, cut_off, vote, warning
 -- Table: run, doc, given, expected, correct, cut_off
 WITH syntax AS (

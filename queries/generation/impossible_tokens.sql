@@ -1,13 +1,15 @@
 -- Question: How often does each sampler draw a token that the judge rules out?
 -- Grain: generated run and judge
--- Reading: A token is impossible if the judge gives it exactly 0, so this needs a known truth as
---   the judge. A perfect model draws none. valid is the share of samples without any. before_first
---   is the rate up to and including a sample's first impossible token, and after_first the rate
---   after it. rise is the second less the first. It is positive also where some prompts are merely
---   harder than others. null_rise is what it would be with each sample's tokens shuffled, which
---   keeps that cause and removes any order. The verdict needs both rise and rise − null_rise to be
---   clearly on its side. A rate that grows with the position also gives that verdict.
--- Formula: share is the mean of [q = 0] over the drawn tokens.
+-- Reading: A token is impossible if the judge gives it a probability of exactly 0. Ordinary models
+--   never do that, so the judge must be a function that knows the true distribution. share is the
+--   share of drawn tokens that are impossible, which is 0 for a perfect model. valid is the share
+--   of samples without any. To show whether one error leads to more, before_first is the rate of
+--   impossible tokens up to and including a sample's first, and after_first is the rate after it.
+-- Formula: share is the mean of [q = 0] over the drawn tokens. rise is after_first − before_first.
+--   It is positive even if some prompts are merely harder than others. null_rise is the rise with
+--   each sample's tokens shuffled, which keeps that cause and removes any effect of order. A
+--   verdict needs both rise and rise − null_rise to be clearly on its side. A rate that simply
+--   grows with the position gives the same verdict.
 -- Needs: generated text (rows in steps)
 -- Output columns: run, judge, sampler, tokens, sampler_entropy, share ± se, valid ±, before_first,
 --   after_first, rise ±, null_rise, verdict, rule, setting, setup, judge_run, in_blocks, has_zeros,

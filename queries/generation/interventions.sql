@@ -1,15 +1,16 @@
 -- Question: Which part of the model's error spoils its samples?
 -- Grain: arm and judge
--- Reading: Each oracle arm samples from the model with one part taken from the oracle. excess is
---   the judge's loss less the sampler's own, in nats per token, so less entropy alone does not
---   lower it. change is an arm's excess less that of the pure samples, paired by prompt: negative
---   means that the part mattered. The arm oracle is the oracle itself, and epsilon cuts the tail
---   off. That raises even a perfect model's excess, by null_change, and a verdict needs more than
---   that.
--- Formula: change is the mean of the judge's loss less the sampler's, for the arm less for the pure
---   samples.
+-- Reading: This is an experiment, and each of its arms is a sampler. The samplers oracle_mass,
+--   oracle_tail and oracle_head each correct one part of the model's distribution, by taking that
+--   part from the oracle. The arm oracle draws from the oracle itself, and epsilon cuts the tail
+--   off. excess is the judge's loss minus the sampler's own, in nats per token, which less entropy
+--   alone does not lower. change is an arm's excess minus that of the pure samples, so a negative
+--   change means that the correction helped. Cutting the tail off would raise even a perfect
+--   model's excess, by null_change, and a verdict must go beyond that.
+-- Formula: change is the mean of the judge's loss minus the sampler's for the arm, minus the same
+--   mean for the pure samples. It is paired by prompt.
 -- Needs: generated text (rows in steps)
--- Parameter metric = 'loss': What change is of: loss, or mistakes or impossible as in
+-- Parameter metric = 'loss': What change measures: loss, mistakes or impossible, as in
 --   gain_over_temperature.
 -- Check metric: one of loss, mistakes or impossible
 -- Output columns: run, judge, arm, sampler, tokens, judge_loss, sampler_loss, sampler_entropy,

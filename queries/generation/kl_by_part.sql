@@ -1,13 +1,15 @@
--- Question: Is the model's error in the tail's mass, in the head's tokens or in the tail's tokens?
+-- Question: How much of the model's KL from its oracle comes from the tail?
 -- Grain: run and oracle
--- Reading: The head is the model's top token and all with a probability of at least the split. KL(p
---   ‖ q) is exactly the sum of three parts, in nats: mass, for how much lies on each side, and head
---   and tail, for how it is shared out within each. The verdict is about the tail alone: it names
---   the larger of mass and tail, where their paired difference is clear.
+-- Reading: The head is the model's top token and all others with a probability of at least split.
+--   The rest is the tail. kl is KL(model ‖ oracle), in nats, and it is exactly the sum of three
+--   parts. mass is the error in how much probability the tail gets in total. head is the error in
+--   how the head's probability is shared among its tokens, and tail is the same for the tail. The
+--   verdict is about the tail alone. It names the larger of mass and tail, if their difference is
+--   clear.
 -- Formula: mass is the KL between the two models' shares of head and tail. head and tail are each
---   the KL within that side, times p's share of it.
+--   the KL within that side, multiplied by p's share of that side.
 -- Needs: an oracle (rows in pairs)
--- Parameter split = 1e-3: The probability under which the tail begins: a power of ten.
+-- Parameter split = 1e-3: The probability under which the tail begins. It must be a power of ten.
 -- Check split: a power of ten from 1e-9 to 0.1
 -- Output columns: run, oracle_run, tokens, kl ± se, mass ±, head ±, tail ±, tail_mass,
 --   oracle_tail_mass, verdict, in_blocks, warning, subset

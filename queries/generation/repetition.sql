@@ -1,10 +1,12 @@
--- Question: How much does a run's text repeat itself?
+-- Question: How much does each text repeat its own phrases?
 -- Grain: run; a judge's only if it is named
--- Reading: rep2, rep3 and rep4 are the shares of a document's runs of 2, 3 and 4 words that
---   occurred in it before. Words are split at whitespace. diversity is (1 − rep2)(1 − rep3)(1 −
---   rep4), so 1 means no repetition. Longer documents repeat more: compare texts of like length.
---   Only the scored text counts, which in a conversation is the assistant's.
--- Formula: repN is 1 − (the distinct runs of N words in each document) / (all of them).
+-- Reading: rep2 is the share of a document's two-word phrases that have already occurred in that
+--   document. rep3 and rep4 are the same for three and four words. diversity combines them, and is
+--   1 for a text that repeats no phrase. Longer documents repeat more, so compare texts of similar
+--   length. Words are split at whitespace. Only the scored text counts, which in a conversation is
+--   the assistant's. To compare different samples of one prompt, use sample_diversity.
+-- Formula: repN is 1 minus the number of distinct N-word phrases in each document, divided by the
+--   number of all of them. diversity is (1 − rep2)(1 − rep3)(1 − rep4).
 -- Imported: yes
 -- Output columns: run, documents, tokens, diversity ± se, rep2 ±, rep3 ±, rep4 ±, in_blocks,
 --   warning, subset

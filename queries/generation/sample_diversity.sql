@@ -1,13 +1,15 @@
 -- Question: How much do the samples of one prompt differ from each other?
 -- Grain: generated run
--- Reading: distinct_samples is the share of a prompt's samples that are different texts, and
---   distinct_ngrams the same for their runs of n words. Both fall as more samples are drawn.
---   overlap does not: it is the share of one sample's distinct n-grams that another sample of its
---   prompt has too, so 1 for identical samples. Words are split at whitespace, and a sample with
---   under n words is one n-gram. For repetition within a sample, see repetition.
--- Formula: overlap is Σ |A ∩ B| / Σ |A|, over the ordered pairs of a prompt's samples.
+-- Reading: An n-gram is a phrase of n words. overlap is the share of one sample's distinct n-grams
+--   that another sample of the same prompt also has, so it is 1 for identical samples.
+--   distinct_samples is the share of a prompt's samples that are different texts, and
+--   distinct_ngrams is the same for their n-grams. Those two shares fall as you draw more samples,
+--   but overlap does not. Words are split at whitespace, and a sample of under n words counts as
+--   one n-gram. For loops within a sample, use repetition.
+-- Formula: overlap is Σ |A ∩ B| / Σ |A|, where A and B are the sets of n-grams of two samples, and
+--   the sums run over all ordered pairs of a prompt's samples.
 -- Needs: generated text (rows in steps)
--- Parameter n = 2: The words in an n-gram.
+-- Parameter n = 2: The number of words in an n-gram.
 -- Check n: a whole number from 1 to 1000
 -- Output columns: run, sampler, prompts, overlap ± se, distinct_samples ±, distinct_ngrams ±,
 --   warning, subset

@@ -1,10 +1,13 @@
--- Question: Which of two models predicts the same text better, and is it less diverse?
+-- Question: Which of two models predicts the same text better?
 -- Grain: pair of runs and metric
--- Reading: diff is b − a, paired over the text that both scored. Runs with different tokenizers or
---   prompts get only bits_per_byte, where a token across the edge of the shared text counts by its
---   share of bytes. tokens counts run_a's. A document with a gap in its rows is left out. by,
---   cluster and where go by run_a's documents and tokens.
--- Formula: Each mean is over the shared text, and diff is the mean of the paired differences.
+-- Reading: mean_a and mean_b are each run's mean of a metric, over the text that both runs scored.
+--   The difference is paired, so its interval is narrow. A lower loss or bits_per_byte means better
+--   predictions, and a lower entropy means less diverse ones. Runs with different tokenizers or
+--   prompts are compared only in bits_per_byte. For runs on different texts, use compare_runs.
+-- Formula: diff is the mean of the paired differences. In bits_per_byte, a token that crosses the
+--   edge of the shared text counts by its share of bytes. A document with missing rows in its
+--   middle is left out. The column tokens counts run_a's tokens, and the parameters by, cluster and
+--   where also look at run_a.
 -- Note: diff is mean_b − mean_a.
 -- Needs: two runs on the same text
 -- Imported: yes

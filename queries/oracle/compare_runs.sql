@@ -1,10 +1,14 @@
--- Question: How do two runs on different texts differ, such as human and generated text?
+-- Question: How do runs on different texts differ, such as human and generated text?
 -- Grain: pair of runs and metric
--- Reading: Each run's mean has its own clustered error, and the interval takes the two as
---   independent. For runs on the same text, compare_models pairs the tokens and is far sharper. gap
---   is the mean of g − Σp². tail_excess is the sampled tokens' share under 1e-4 less the real
---   ones'. Runs with different tokenizers get only bits_per_byte. where picks each run's own rows.
--- Formula: diff is mean_b − mean_a, and its variance is the sum of theirs.
+-- Reading: mean_a and mean_b are each run's mean of a metric, on its own text. Nothing can be
+--   paired, so the interval treats the two runs as independent. For runs on the same text,
+--   compare_models gives far narrower intervals. The metric gap is the real tokens' probability
+--   minus the probability that the model expects: above 0 the model is too flat, and below 0 it is
+--   too sure. tail_excess is above 0 if the model draws tokens under 1e-4 more often than the text
+--   has them. Runs with different tokenizers are compared only in bits_per_byte.
+-- Formula: diff is mean_b − mean_a, and its variance is the sum of their variances. gap is the mean
+--   of g − Σp². tail_excess is the share of control tokens under 1e-4 minus the share of gold
+--   tokens under 1e-4. The parameter where picks each run's rows separately.
 -- Note: diff is mean_b − mean_a.
 -- Needs: two runs
 -- Imported: yes

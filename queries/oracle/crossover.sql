@@ -1,11 +1,15 @@
--- Question: Does the model just move mass from the oracle's likely tokens to its unlikely ones?
+-- Question: Does the model only move mass from likely tokens to unlikely ones?
 -- Grain: run and oracle
--- Reading: crossover is the share of the total variation that one threshold on q explains, and is 1
---   for a true crossover. Noise raises it too, but raises crossover_reverse as much, so the
---   evidence is in diff, the first less the second. order_kept is the share of pairs among the
---   oracle's top ten tokens that the model orders alike.
--- Formula: crossover is the largest Σ (q − p) over the tokens with q above some threshold, over the
---   total variation. Both are summed over positions first.
+-- Reading: A model crosses over its oracle if it gives less to every token that the oracle finds
+--   likely, and more to every other token. Flattening a distribution does that. crossover is the
+--   share of the difference between the two models that fits this pattern, so it is 1 for a true
+--   crossover. Random noise raises it too, but raises crossover_reverse just as much, which is the
+--   same figure with the models swapped. So the evidence is in diff, the first minus the second.
+--   order_kept is the share of pairs among the oracle's top ten tokens that the model puts in the
+--   same order.
+-- Formula: At each position, take the largest Σ (q − p) over the tokens whose q is above some
+--   threshold. crossover is the sum of that over positions, divided by the sum of the total
+--   variation.
 -- Needs: an oracle (rows in pairs)
 -- Output columns: run, oracle_run, tokens, crossover ±, crossover_reverse ±, diff ± se,
 --   order_kept ±, in_blocks, warning, subset

@@ -1,15 +1,19 @@
--- Question: How far is the model from its oracle?
+-- Question: How far are the model's whole distributions from its oracle's?
 -- Grain: run, oracle and metric
--- Reading: kl is KL(q ‖ p) and kl_reverse is KL(p ‖ q), in nats, for the model p and the oracle q.
---   max_log_ratio is the largest abs(ln p − ln q) at a position: smoothing that is bounded in log
---   space keeps it small. perplexity_ratio is the model's perplexity over the oracle's.
---   gold_prob_change is p − q of the real token, and gold_prob_rms its root mean square.
---   noise_floor is the same mean for floor_run, which is the oracle's own weights in another
---   precision, if that is paired too.
--- Formula: kl is Σ q ln(q/p), tv is ½ Σ abs(p − q), and perplexity_ratio is exp of the mean of ln q
---   − ln p at the gold token.
+-- Reading: Each row is one measure of the distance, with its mean and percentiles over positions.
+--   kl is KL(oracle ‖ model) in nats, which is the usual measure for quantisation, and kl_reverse
+--   is KL(model ‖ oracle). tv is the total variation, the share of the probability that would have
+--   to move. max_log_ratio is the largest difference in any token's log-probability. top1_agreement
+--   is how often both have the same top token. perplexity_ratio is the model's perplexity divided
+--   by the oracle's. gold_prob_change is the real token's probability under the model minus that
+--   under the oracle, and gold_prob_rms is its root mean square. noise_floor shows what rounding
+--   alone does: it is the same mean for the oracle's own weights in another precision, if you have
+--   paired such a run.
+-- Formula: kl is Σ q ln(q/p), tv is ½ Σ abs(p − q), and max_log_ratio is the largest abs(ln p − ln
+--   q). perplexity_ratio is exp of the mean of ln q − ln p at the gold token. floor_run names the
+--   run that gives the noise floor.
 -- Needs: an oracle (rows in pairs)
--- Parameter percentiles = true: Whether to give them. They take most of the time.
+-- Parameter percentiles = true: Whether to compute the percentiles, which take most of the time.
 -- Positional order: runs, by, cluster, where
 -- Output columns: run, oracle_run, metric, tokens, mean ± se, median, p90, p99, in_blocks, warning,
 --   min, p0_1, p1, p5, p10, p25, p75, p95, p99_9, max, subset, noise_floor, floor_run

@@ -1,9 +1,10 @@
--- Question: Is the better model less diverse?
+-- Question: Does the oracle choose among fewer tokens than the model does?
 -- Grain: run, oracle and order
--- Reading: Geometric means of the Hill numbers, paired by position. diff is the log of the oracle's
---   over the model's, so a negative one means that the oracle is less diverse. At order 1 it is the
---   difference in entropy.
--- Formula: diff is the mean of ln D(q) − ln D(p), for the Hill number D.
+-- Reading: diversity and oracle_diversity are the two models' effective numbers of next tokens, as
+--   in hill_numbers. Each is a geometric mean over the same positions. diff is the logarithm of the
+--   oracle's number divided by the model's, so a negative diff means that the oracle is less
+--   diverse. At order 1, diff is the difference in entropy.
+-- Formula: diff is the mean of ln D(q) − ln D(p), where D is the Hill number.
 -- Needs: an oracle (rows in pairs)
 -- Output columns: run, oracle_run, hill_order, tokens, diversity, oracle_diversity, diff ± se,
 --   in_blocks, warning, subset

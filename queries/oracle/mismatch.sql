@@ -1,12 +1,14 @@
 -- Question: How far apart are two engines' log-probabilities for the same tokens?
 -- Grain: pair of runs on the same tokens
--- Reading: run_a is the one that drew the tokens, if one was imported or generated. diff is the
---   mean of ln g for run_b less that for run_a, and the percentiles are those of that difference.
---   k3 estimates KL(run_a ‖ run_b), but only if run_a drew the tokens with no truncation. If it
---   drew them at a temperature, both runs are taken at that, for which run_b needs spectra. A ratio
---   is the importance weight exp(difference), of one token or, multiplied up, of a document. ess is
---   the share of the tokens or documents that is left in effect after weighting by it.
--- Formula: k3 is the mean of r − 1 − ln r for the ratio r, and ess is (Σ r)² / (n Σ r²).
+-- Reading: run_a is the run that drew the tokens, if one of the two was imported or generated. For
+--   each token, take run_b's log-probability minus run_a's. diff is the mean of that difference, p1
+--   and p99 are its percentiles, and max_abs is its largest size. k3 estimates KL(run_a ‖ run_b),
+--   provided that run_a drew the tokens with no truncation. ratio_sd is the spread of the
+--   importance weights that a trainer would give the tokens. If run_a drew its tokens at a
+--   temperature, both runs are compared at that temperature, for which run_b needs spectra.
+-- Formula: A token's ratio r is exp of the difference, and a document's ratio is the product of its
+--   tokens' ratios. k3 is the mean of r − 1 − ln r. ess is (Σ r)² / (n Σ r²), the share of the
+--   tokens or documents that is left in effect after weighting.
 -- Needs: two runs on the same tokens
 -- Imported: yes
 -- Output columns: run_a, run_b, tokens, k3 ± se, diff ±, mean_abs ±, p0_1, p1, p5, median, p95,

@@ -1,14 +1,17 @@
--- Question: At what probabilities does the model make its mistakes?
+-- Question: At which probabilities are the tokens that the model overrates?
 -- Grain: run, oracle and decade of the model's probability
--- Reading: model_mass and oracle_mass are what each gives to the tokens in a decade, and gap is the
---   first less the second. mistake_share is the part of model_mass on tokens with p > c · q. It can
---   be large where the gap is 0, since errors in both directions cancel. impossible_share is the
---   part on tokens to which the oracle gives exactly 0.
--- Formula: Over the tokens whose p is in the decade: gap is the mean of Σ (p − q), and
---   mistake_share is Σ p where p > c · q, over Σ p.
--- Note: gap is model_mass − oracle_mass: above 0, the model puts more mass there than its oracle.
+-- Reading: Each row is about the tokens to which the model gives a probability from prob_low to
+--   prob_high. model_mass and oracle_mass are the total probabilities that the two models give
+--   those tokens. A mistake is a token that the model finds over c times as likely as the oracle
+--   does, and mistake_share is the share of model_mass that is on mistakes. That share can be large
+--   even where the two masses agree, since overrated and underrated tokens cancel out.
+-- Formula: Over the tokens whose p is in the range, gap is the mean of Σ (p − q). mistake_share is
+--   Σ p where p > c · q, divided by Σ p. impossible_share is the same share for the tokens with
+--   q = 0.
+-- Note: gap is model_mass − oracle_mass. Above 0 the model gives those tokens more than its oracle
+--   does, and below 0 less.
 -- Needs: an oracle (rows in pairs)
--- Parameter c = 10: The ratio that makes a mistake: 4, 10 or 100.
+-- Parameter c = 10: How many times the oracle's probability makes a token a mistake: 4, 10 or 100.
 -- Check c: one of 4, 10 or 100
 -- Output columns: run, oracle_run, prob_low, prob_high, tokens, model_mass, oracle_mass, gap ± se,
 --   mistake_mass, mistake_share ±, in_blocks, warning, subset, impossible_share ±

@@ -1,12 +1,16 @@
--- Question: How much of the model's head is free of mistakes, and does that grow in a better model?
+-- Question: How much of the model's mass ranks above its first mistake?
 -- Grain: run and oracle
--- Reading: A mistake is a token with p > c · q, and the safe zone is every token above all
---   mistakes. growth is the paired gain in safe_mass over versus, the next worse model with the
---   same oracle.
--- Formula: safe_mass is the mean of Σ p over the tokens above every mistake, and mistake_mass that
---   of Σ p over the mistakes.
+-- Reading: A mistake is a token that the model finds over c times as likely as the oracle does. Go
+--   down the model's tokens from the likeliest, and stop at the first mistake. The tokens before it
+--   are the safe zone, which a truncation rule could keep without risk. safe_mass is their mean
+--   total probability, and median_safe_size is their median number. mistake_mass is the probability
+--   on all mistakes. If a worse model has the same oracle, growth is how much larger this model's
+--   safe_mass is.
+-- Formula: safe_mass is the mean of Σ p over the tokens above every mistake. mistake_mass is the
+--   mean of Σ p over the tokens with p > c · q. growth is a paired difference from versus, the next
+--   worse model with the same oracle.
 -- Needs: an oracle (rows in pairs)
--- Parameter c = 10: The ratio that makes a mistake: 4, 10 or 100.
+-- Parameter c = 10: How many times the oracle's probability makes a token a mistake: 4, 10 or 100.
 -- Check c: one of 4, 10 or 100
 -- Output columns: run, oracle_run, tokens, median_safe_size, safe_mass ± se, mistake_mass ±,
 --   versus, growth_tokens, growth ±, in_blocks, warning, subset

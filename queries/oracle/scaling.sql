@@ -1,18 +1,22 @@
--- Question: How does an estimate change with the models' size, or along a label such as a step?
+-- Question: How does a metric change with model size, training step or another label?
 -- Grain: metric and run, in the order of x
--- Reading: label is the run's number of parameters, or its value of the label named in against. x
---   is the number in it, so step1000 and 1.4b have one. A warning names the runs that lack the
---   label. The metrics are those of summary, compare_runs and divergence, and tail_mass, the
---   model's mass on tokens under 1e-4. That comes from spectra where a run has them, and otherwise
---   from the sampled control. noise_floor is as in divergence. Only bits_per_byte compares across
---   tokenizers. Along steps, each value of the label training has a curve of its own. Along a
---   label, so do each sampler's samples, their real continuations, and several judges of the same
---   samples: the column samples says which. Along parameters, those count only if they are named.
--- Formula: Each estimate is that of summary, compare_runs or divergence.
+-- Reading: The runs are put in order of their number of parameters, or of the label that you name
+--   in against. label is each run's value of it, and estimate is the metric for that run. The
+--   metrics are those of summary, compare_runs and divergence. One more is tail_mass, the model's
+--   total probability on tokens under 1e-4. Only bits_per_byte can be compared between tokenizers.
+--   noise_floor is as in divergence. Each training run gets a curve of its own, by its label
+--   training. So do each sampler's samples, their real continuations, and several judges of the
+--   same samples. Along parameters, those last three kinds of run are included only if you name
+--   them. A warning lists any runs that lack the label.
+-- Formula: Each estimate is that of summary, compare_runs or divergence. tail_mass comes from
+--   spectra where a run has them, and otherwise from the control tokens. x is the number in the
+--   label, so step1000 and 1.4b each have one. The column samples says whose samples a row is
+--   about.
 -- Needs: runs with a known size, or with that label
--- Parameter against = 'parameters': parameters, or a key that --label gave.
+-- Parameter against = 'parameters': What to order the runs by: parameters, or the key of a label,
+--   such as step.
 -- Parameter metric = NULL: A metric such as loss, or several with commas between them. By default
---   the main ones.
+--   the main ones are given.
 -- Check metric: some of bits_per_byte, loss, perplexity, entropy, accuracy, expected_prob,
 --   gold_prob, gap, tail_excess, tail_mass, kl, kl_reverse, tv, max_log_ratio, top1_agreement,
 --   perplexity_ratio, gold_prob_change, gold_prob_rms

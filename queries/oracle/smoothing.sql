@@ -1,10 +1,13 @@
--- Question: Is the model a smoothed oracle, or a disordered one?
+-- Question: Is the model its oracle plus uniform noise, or wrong in other ways?
 -- Grain: run and oracle
--- Reading: Seen from the uniform distribution, scale is the model's length over the oracle's and
---   cosine is the angle between them. Pure mixing has cosine 1 and mixing 1 − scale. Disorder
---   lowers the cosine and inflates mixing, which real mixing keeps under its ceiling, V · min p.
--- Formula: With a = p − u and b = q − u for the uniform u: scale is |a| / |b|, cosine is a·b / (|a|
---   |b|), and mixing is 1 − a·b / |b|².
+-- Reading: Think of each distribution as an arrow that starts at the uniform distribution. Uniform
+--   noise shortens the arrow without turning it. scale is the length of the model's arrow divided
+--   by the oracle's, and cosine is the cosine of the angle between the two. So if noise is the only
+--   difference, cosine is 1, and mixing, the share of noise, is 1 − scale. Other errors lower the
+--   cosine, and also inflate mixing. Real noise could not exceed the ceiling that the model's least
+--   likely token sets, whose median is ceiling_median.
+-- Formula: Let a = p − u and b = q − u, for the uniform u. Then scale is |a| / |b|, cosine is
+--   a·b / (|a| |b|), and mixing is 1 − a·b / |b|². The ceiling at a position is V · min p.
 -- Needs: an oracle (rows in pairs)
 -- Output columns: run, oracle_run, tokens, scale ±, cosine ±, mixing ± se, ceiling_min,
 --   ceiling_median, in_blocks, warning, subset

@@ -1,11 +1,15 @@
--- Question: Can a threshold remove every token that the oracle rules out, and at what cost?
+-- Question: Can one threshold remove all the tokens that the oracle rules out?
 -- Grain: run and oracle
--- Reading: A token is ruled out if q is under support_floor. The threshold is the largest p among
---   those, and lost_mass the oracle's mass that goes with them. unmixing is V · threshold, the λ
---   whose removal would do the same; impossible_share is how often it reaches 1. outside_mass is
---   the model's mass on the tokens that are ruled out, and impossible_mass that where q is 0.
--- Formula: The threshold is the largest p where q < support_floor. lost_mass is the mean of Σ q,
---   and cut_mass that of Σ p, over the tokens with p at or under it.
+-- Reading: The oracle rules out a token if it gives it less than the support floor, 1e-7 by
+--   default. outside_mass is the probability that the model gives to such tokens. To remove them
+--   all, a threshold must reach the likeliest of them, and threshold_median is the median of that
+--   threshold over positions. Good tokens go too, and lost_mass is the oracle's probability on all
+--   that is removed. Subtracting uniform noise could remove the same tokens. unmixing_median is the
+--   share of noise that this would take, and impossible_share is how often that share would be 1 or
+--   more, which cannot be.
+-- Formula: The threshold is the largest p where q < support_floor. Over the tokens with p at or
+--   under it, lost_mass is the mean of Σ q, and cut_mass is the mean of Σ p. unmixing is
+--   V · threshold. impossible_mass is Σ p where q is exactly 0.
 -- Needs: an oracle (rows in pairs)
 -- Output columns: run, oracle_run, tokens, support_floor, threshold_median, threshold_max,
 --   lost_mass ± se, cut_mass ±, outside_mass ±, unmixing_median, impossible_share ±, in_blocks,

@@ -1,18 +1,20 @@
--- Question: Of the rules that cut the same mass, which keeps the most real tokens?
+-- Question: If all rules cut the same mass, which keeps the most real tokens?
 -- Grain: run and rule
--- Reading: Each rule stands at the threshold at which it cuts that share of the model's mass, to
---   about 0.001. top_k takes the nearest whole number, so read its model_cut. A rule that cannot
---   cut that share is left out, and so is p_less, which has no threshold; truncation_sweep has
---   both. gold_cut is the share of real tokens that a rule makes impossible. kept_size is the
---   median number of tokens that it leaves, and entropy_after their mean entropy.
--- Formula: model_cut is the mean mass of the tokens that a rule removes, and gold_cut the share of
---   gold tokens among those.
--- Note: A lower gold_cut forbids less real text for the same cut. Only generating shows what reads
---   better.
+-- Reading: For each truncation rule, this finds the threshold at which the rule removes the share
+--   cut of the model's probability, to within about 0.001. gold_cut is then the share of real
+--   tokens that the rule makes impossible. kept_size is the median number of tokens that the rule
+--   leaves, and entropy_after is their mean entropy. top_k needs a whole number, so check in
+--   model_cut how near it came. A rule that cannot cut the requested share is left out. So is
+--   p_less, which has no threshold. truncation_sweep shows all the rules.
+-- Formula: model_cut is the mean mass of the tokens that a rule removes. gold_cut is the share of
+--   positions at which it removes the gold token.
+-- Note: A rule with a lower gold_cut forbids less real text for the same cut. Only generating shows
+--   what reads better.
 -- Needs: spectra (rows in spectra)
--- Parameter temperature = 1: Applied before the rule.
+-- Parameter temperature = 1: The temperature to apply before the rule.
 -- Check temperature: from 0.01 to 100
--- Parameter cut = 0.1: The mean mass that each rule is to remove.
+-- Parameter cut = 0.1: The share of the model's probability that each rule is to remove, on
+--   average.
 -- Check cut: above 0 and under 1
 -- Output columns: run, rule, threshold, tokens, model_cut, gold_cut ± se, kept_size, entropy_after,
 --   in_blocks, warning, subset

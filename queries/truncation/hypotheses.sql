@@ -1,18 +1,20 @@
--- Question: Which explanations of why truncation works does the data support?
+-- Question: Which explanations of why truncation works do the data support?
 -- Grain: run and hypothesis, and oracle where there are several
--- Reading: evidence names the estimate, which is signed so that positive supports. The verdict is
---   supported or refuted when the interval lies wholly on one side of 0, and otherwise undecided.
---   null_estimate is what a perfect model would get, and a verdict must also go beyond that.
---   Uniform mixing is also refuted by an interval wholly above its ceiling. versus is the other run
---   that a row rests on, such as its oracle. explanation says the same in a sentence. Generated
---   runs get the hypotheses about sampling, and the others only if they are named. about says
---   whether a row is about scored text or about samples.
--- Formula: Each estimate is that of another analysis: gold_vs_expected, tail_calibration,
---   uniform_mixing or smoothing, diversity_vs_oracle, mistakes_by_probability, safe_zone, and those
---   of generated text.
--- Parameter tail = 1e-4: The probability under which the tail begins: a power of ten.
+-- Reading: Each row tests one claim about a model or its samples, and explanation gives the
+--   evidence in a sentence. A claim is supported or refuted when the interval of its evidence lies
+--   wholly on one side of 0. Otherwise it is undecided, which means that the data cannot tell. A
+--   verdict must also go beyond what a perfect model would get. The claim of uniform mixing is
+--   refuted, too, if it needs more noise than the model's least likely token allows. Generated runs
+--   are tested on the claims about sampling, and on the other claims only if you name those runs.
+-- Formula: Each estimate comes from another analysis: gold_vs_expected, tail_calibration,
+--   uniform_mixing or smoothing, diversity_vs_oracle, mistakes_by_probability, safe_zone, or one of
+--   those for generated text. evidence names the estimate, whose sign is chosen so that a positive
+--   value supports the claim. null_estimate is a perfect model's value. versus is the other run
+--   that a row uses, such as the oracle. about says whether the row is about scored text or
+--   samples.
+-- Parameter tail = 1e-4: The probability under which the tail begins. It must be a power of ten.
 -- Check tail: a power of ten from 1e-9 to 0.01
--- Parameter c = 10: The ratio that makes a mistake: 4, 10 or 100.
+-- Parameter c = 10: How many times the oracle's probability makes a token a mistake: 4, 10 or 100.
 -- Check c: one of 4, 10 or 100
 -- Output columns: run, hypothesis, verdict, evidence, versus, tokens, estimate ± se, in_blocks,
 --   warning, explanation, exact, subset, null_estimate, about

@@ -1,15 +1,17 @@
--- Question: What does each truncation rule cut from the model, and from real text?
+-- Question: What does each truncation rule cut, at its common thresholds?
 -- Grain: run, rule and threshold
--- Reading: model_cut is the mass that the rule removes, and gold_cut the share of real tokens that
---   it makes impossible. kept_size is the median number of tokens that it leaves, and entropy_after
---   their mean entropy. usual marks each rule's customary threshold. Spectra are needed for those
---   two figures, for top_h and for any other temperature; unasked, they are read for runs of up to
---   ten million tokens. top_n_sigma keeps nearly everything for a model with a few extremely low
---   logits, such as pythia-70m.
--- Formula: model_cut is the mean mass of the tokens that a rule removes, and gold_cut the share of
---   gold tokens among those.
--- Note: gap is model_cut − gold_cut: above 0, the rule removes more mass than real text has there.
--- Parameter temperature = 1: Applied before the rule.
+-- Reading: model_cut is the share of the model's probability that the rule removes. gold_cut is the
+--   share of real tokens that the rule makes impossible. kept_size is the median number of tokens
+--   that it leaves, and entropy_after is their mean entropy. Those last two columns need spectra,
+--   as do the rule top_h and any temperature other than 1. top_n_sigma keeps nearly everything for
+--   a model that has a few extremely low logits, such as pythia-70m. To compare the rules at an
+--   equal cut, use compare_samplers.
+-- Formula: model_cut is the mean mass of the tokens that a rule removes. gold_cut is the share of
+--   positions at which it removes the gold token. usual marks each rule's customary threshold. By
+--   default, spectra are read for runs of up to ten million tokens.
+-- Note: gap is model_cut − gold_cut. Above 0 the model gives the removed tokens more than the text
+--   does, and below 0 less.
+-- Parameter temperature = 1: The temperature to apply before the rule.
 -- Check temperature: from 0.01 to 100
 -- Output columns: run, rule, threshold, usual, tokens, gold_count, model_count, gold_cut,
 --   model_cut, gap ± se, in_blocks, kept_size, entropy_after, exact, warning, subset

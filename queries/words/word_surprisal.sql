@@ -1,12 +1,15 @@
 -- Question: How surprising is each word in its context?
 -- Grain: run, document and word
--- Reading: corrected_surprisal charges a word for the boundary that ends it, and not for the one
---   before it. entropy is that of the next token just before the word. A word that was not wholly
---   scored has NULL in all three. meta has the other fields of its row, or else of its document.
---   where keeps a word if any of its tokens meets it.
+-- Reading: surprisal is the sum of the surprisals of a word's tokens. Most tokenizers attach a
+--   space to the word after it, so that sum includes the news that the previous word has ended.
+--   corrected_surprisal moves this part back to the word that ended, and is the one to use for
+--   reading times. entropy is the model's uncertainty about the next token, just before the word.
+--   All three are NULL for a word that was not scored in full.
 -- Formula: surprisal is Σ −ln g over the word's tokens. corrected_surprisal adds ln B(before) − ln
---   B(after), where B is the mass on tokens that begin a word.
--- Parameter unit = 'nats': nats or bits.
+--   B(after), where B is the mass on tokens that begin a word. meta has the other fields of the
+--   word's row, or else of its document. The parameter where keeps a word if any of its tokens
+--   meets the condition.
+-- Parameter unit = 'nats': The unit of the three values: nats or bits.
 -- Check unit: one of nats or bits
 -- Imported: yes
 -- Table: run, doc, word_pos, word, surprisal, corrected_surprisal, entropy
