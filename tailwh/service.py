@@ -11,7 +11,7 @@ import duckdb
 from tailwh.warehouse.columns import VIEWS
 from tailwh.warehouse.errors import Notify, TailwhError, first_line, unknown
 from tailwh.warehouse.relations import role
-from tailwh.warehouse.sql import analyses, catalog, facts, notices
+from tailwh.warehouse.sql import analyses, catalog, notices
 from tailwh.warehouse.sql.analyses import Analysis
 from tailwh.warehouse.sql.notices import remarks
 from tailwh.warehouse.sql.reach import Reach, only_reads, reach
@@ -59,18 +59,6 @@ class Service:
         if not runs or catalog.was_moved_or_changed(self.store):
             self.refresh_catalog(inventory)
         return Session(inventory, runs and inventory.matching(runs), self.notify)
-
-    def session_for(self, runs: list[str] | None, parameters: Mapping[str, Any]) -> Session:
-        """It also sees the baseline, whether or not that is among the runs."""
-        if (baseline := parameters.get("baseline")) is None:
-            return self.session(runs)
-        inventory = Inventory(self.store)
-        inventory.require_runs([str(baseline)])
-        if not runs:
-            return self.session(runs)
-        rows = facts.of_runs(inventory.outputs)
-        bad_sides = [row["run"] for row in rows if baseline in row["good_runs"]]
-        return self.session([*runs, str(baseline), *bad_sides])
 
     def say(self, session: Session, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -177,7 +165,10 @@ class Service:
         """`with_records` puts each document's original record before its row."""
         analysis = self.analysis(name)
         call = analysis.call(runs, parameters)
-        session = self.for_analysis(self.session_for(runs, parameters), analysis)
+        session = self.session(runs)
+        if (baseline := parameters.get("baseline")) is not None:
+            session = session.with_baseline(str(baseline))
+        session = self.for_analysis(session, analysis)
         if "noise_floor" in analysis.columns:
             self.say(session, notices.about_floors(session.inventory, session.outputs))
         if "pairs" in analysis.required_views and not any(o.oracle_run for o in session.outputs):

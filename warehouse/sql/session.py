@@ -1,7 +1,10 @@
 """A query's view of the warehouse: an in-memory DuckDB over the files committed so far."""
 
 import tempfile
+import threading
 import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +12,9 @@ import duckdb
 
 from tailwh.warehouse import relations
 from tailwh.warehouse.errors import Notices, Notify, ignore
-from tailwh.warehouse.sql import notices, views
+from tailwh.warehouse.sql import facts, notices, views
 from tailwh.warehouse.sql.library import Library, create
+from tailwh.warehouse.sql.quoting import identifier
 from tailwh.warehouse.sql.reach import Reach
 from tailwh.warehouse.storage.outputs import Inventory, Output
 
@@ -45,6 +49,57 @@ def _with_judges(inventory: Inventory, runs: list[Output]) -> set[str]:
     return names | {name for name in manifests if relations.serves(manifests[name]) in names}
 
 
+def _with_baseline(inventory: Inventory, runs: list[str], baseline: str) -> list[str]:
+    """A baseline of minimal pairs also needs the runs of their bad sides."""
+    rows = facts.of_runs(inventory.outputs)
+    bad_sides = [row["run"] for row in rows if baseline in row["good_runs"]]
+    return list(dict.fromkeys([*runs, baseline, *bad_sides]))
+
+
+def _as_views(selects: dict[str, str]) -> list[str]:
+    return [f"VIEW {identifier(name)} AS {sql}" for name, sql in selects.items()]
+
+
+class _Database:
+    """The DuckDB of one session. It makes each view and macro once, when a query first needs it."""
+
+    def __init__(self, session: "Session", wanted: set[str] | None) -> None:
+        """`wanted` names the views that its queries may read. None allows all."""
+        spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
+        self._session, self._maker = session, duckdb.connect(config={"temp_directory": spill})
+        self._made, self._lock = set[str](), threading.Lock()
+        if (filesystem := session.inventory.store.filesystem) is not None:
+            self._maker.execute("SET autoload_known_extensions = false")
+            self._maker.register_filesystem(filesystem)
+        create(self._maker, views.macros(session.outputs, wanted))
+
+    def _create(self, connection: duckdb.DuckDBPyConnection, definitions: list[str]) -> None:
+        for definition in (one for one in definitions if one not in self._made):
+            create(connection, [definition])
+            self._made.add(definition)
+
+    def connect(self, reach: Reach) -> duckdb.DuckDBPyConnection:
+        session, everything = self._session, self._session.inventory.outputs
+        empty = views.selects(everything, reach.views, empty=True)
+        filled = views.selects(session.outputs, reach.views, oracles=session.oracles())
+        with self._lock:
+            connection = self._maker.cursor()
+            # In Jupyter without ipywidgets the bar is off, and DuckDB refuses to switch it off.
+            if connection.sql("SELECT current_setting('enable_progress_bar')").fetchall()[0][0]:
+                connection.execute("SET enable_progress_bar = false")
+            # A derived view that only other runs have stays empty.
+            self._create(connection, _as_views(empty | filled))
+            if reach.macros:
+                # Macros bind when they are made, which is quickest against empty views. These
+                # are temporary, so only the maker sees them.
+                self._create(self._maker, [f"TEMP {view}" for view in _as_views(empty)])
+                self._create(self._maker, reach.macros)
+        return connection
+
+    def close(self) -> None:
+        self._maker.close()
+
+
 class Session:
     """The outputs that a query may see, as they were at one moment."""
 
@@ -56,6 +111,13 @@ class Session:
         visible = _with_judges(inventory, self.runs)
         self.outputs = [output for output in inventory.outputs if output.run in visible]
         self.notify = Notices(notify)  # so that several queries give each notice once
+        self._kept: _Database | None = None
+
+    def with_baseline(self, baseline: str) -> "Session":
+        """Returns a session that also sees the baseline, whether or not that was chosen."""
+        self.inventory.require_runs([baseline])
+        runs = self.selected and _with_baseline(self.inventory, self.selected, baseline)
+        return type(self)(self.inventory, runs, self.notify)
 
     def without(self, runs: list[str]) -> "Session":
         kept = [run.run for run in self.runs if run.run not in runs]
@@ -79,24 +141,22 @@ class Session:
         before, now = (_parts(views.outputs_read(s.outputs, wanted)) for s in (self, later))
         return later if before - now else None
 
-    def _oracles(self) -> list[Output]:
+    def oracles(self) -> list[Output]:
         """Those of the pairs that are not chosen themselves. `runs` still describes them."""
         names = {output.oracle_run for output in self.outputs} - {o.run for o in self.outputs}
         return [run for name, run in self.inventory.runs.items() if name in names]
 
-    def connect(self, reach: Reach) -> duckdb.DuckDBPyConnection:
-        spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
-        connection = duckdb.connect(config={"temp_directory": spill})
-        # In Jupyter without ipywidgets the bar is off, and DuckDB refuses even to switch it off.
-        if connection.sql("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
-            connection.execute("SET enable_progress_bar = false")
-        if (filesystem := self.inventory.store.filesystem) is not None:
-            connection.execute("SET autoload_known_extensions = false")
-            connection.register_filesystem(filesystem)
-        # Macros bind when they are made, which is quickest against empty views. A derived view
-        # that only other runs have stays empty.
-        if reach.macros or self.selected:
-            create(connection, views.definitions(self.inventory.outputs, reach.views, empty=True))
-            create(connection, reach.macros)
-        create(connection, views.definitions(self.outputs, reach.views, oracles=self._oracles()))
-        return connection
+    @contextmanager
+    def kept_open(self) -> Iterator["Session"]:
+        """Lets queries on any threads share views and macros. They must only read."""
+        with closing(_Database(self, None)) as self._kept:
+            try:
+                yield self
+            finally:
+                self._kept = None
+
+    @contextmanager
+    def connect(self, reach: Reach) -> Iterator[duckdb.DuckDBPyConnection]:
+        opened = nullcontext(self._kept) if self._kept else closing(_Database(self, reach.views))
+        with opened as database, database.connect(reach) as connection:
+            yield connection
