@@ -90,7 +90,7 @@ def _texts(documents: list[list[int]]) -> list[str]:
 
 
 def _own_logits(model: Any, sequences: list[list[int]], first: int) -> tuple[Tensor, Tensor]:
-    """By the model's own pass on the CPU, in float64; and the ids that they predict."""
+    """Gives the logits of the model's own float64 pass on the CPU, and the ids they predict."""
     with torch.inference_mode():
         logits = [model(torch.tensor([ids])).logits[0, first - 1 : -1] for ids in sequences]
     return torch.cat(logits), torch.tensor([token for ids in sequences for token in ids[first:]])
@@ -145,7 +145,7 @@ class Doctor:
             yield Finding("Fallback", message.replace(f"{folder}/", ""), False)
 
     def _make_models(self, folder: Path) -> None:
-        """One with local attention, and one with grouped queries and RoPE."""
+        """Makes one model with local attention, and one with grouped queries and RoPE."""
         size = {"hidden_size": 128, "num_attention_heads": 2, "initializer_range": 0.07}
         neo = _random_model("gpt_neo", **size, num_layers=2, window_size=32)
         llama = _random_model(
@@ -241,7 +241,10 @@ class Doctor:
         yield self._compare("Generation", run, tokens)
 
     def measure(self, tokens: int | None = None, **options: Any) -> Iterator[Finding]:
-        """Whole jobs, from text to Parquet, without loading. `options` are those of the ingest."""
+        """Times whole jobs, from text to Parquet, without the loading.
+
+        `options` are those of the ingest.
+        """
         kind, model = devices.kind_of(self._device), _random_model("gpt_neo", **TIMED_MODEL)
         model.to(self._device, getattr(torch, self._dtype))
         tokens = tokens or _TIMED_TOKENS.get(kind, _TIMED_TOKENS["cpu"])

@@ -45,14 +45,14 @@ class Job(ABC):
 
     @abstractmethod
     def plan(self, notify: Notify) -> Iterator[Work]:
-        """From the ledgers as they are now, so that planning again is safe after any failure."""
+        """Plans from the current ledgers, so that planning again is safe after any failure."""
 
     @abstractmethod
     def expected(self) -> int | None:
-        """About how far its computation will advance, for the progress bar."""
+        """Says about how far its computation will advance, for the progress bar."""
 
     def divide(self, workers: int) -> Iterable["Job"]:
-        """Smaller jobs that workers can fill alone. With none, workers only compute."""
+        """Gives smaller jobs that workers can fill alone. With none, workers only compute."""
         return ()
 
     def require_inputs(self) -> None:  # noqa: B027

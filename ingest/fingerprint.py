@@ -48,7 +48,7 @@ RANDOM = (random.Random, np.random.Generator, np.random.RandomState, torch.Gener
 
 
 def package_of(value: Any) -> str:
-    """Where a function or class was written. A function's own `__module__` may be copied."""
+    """Gives where a function or class was written. A function's own `__module__` may be copied."""
     value = getattr(value, "__func__", value)
     if isinstance(value, functools.partial):
         return package_of(value.func)
@@ -108,7 +108,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def steady(first: Description, second: Description) -> Description:
-    """What two descriptions of one thing, taken at different times, have in common."""
+    """Gives what two descriptions of one thing, taken at different times, have in common."""
     if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
         return {key: steady(first[key], second[key]) for key in first}
     return first if first == second else "changes"
@@ -250,7 +250,7 @@ _EMPTY_CELL = types.CellType()
 
 
 def _written_names(code: types.CodeType) -> Iterator[str]:
-    """Each x of `x[key] = value` and `x.setdefault(key, value)`."""
+    """Gives each x of `x[key] = value` and `x.setdefault(key, value)`."""
     starts: dict[tuple[Any, Any], str] = {}  # the variable at each place in the source
     for before, step in pairwise(dis.get_instructions(code)):
         place = step.positions or dis.Positions()
@@ -263,7 +263,10 @@ def _written_names(code: types.CodeType) -> Iterator[str]:
 
 
 def _memos(function: types.FunctionType) -> list[Any]:
-    """The dicts around a function that it fills. They tell what it was asked, not what it is."""
+    """Gives the dicts around a function that it fills.
+
+    They tell what it was asked, not what it is.
+    """
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     around = function.__globals__ | {n: c.cell_contents for n, c in cells if c != _EMPTY_CELL}
     names = (name for code in _codes(function.__code__) for name in _written_names(code))
@@ -271,7 +274,7 @@ def _memos(function: types.FunctionType) -> list[Any]:
 
 
 def _members(prefix: str, module: Any, names: list[str]) -> Iterator[tuple[str, Any]]:
-    """What code with these names may reach in one of the user's own modules, as in pkg.util.g."""
+    """Gives what code with these names may reach in a user's module, as in pkg.util.g."""
     if isinstance(module, types.ModuleType) and not is_installed(module):
         for name in (name for name in names if name in vars(module)):
             yield f"{prefix}.{name}", vars(module)[name]
@@ -280,7 +283,7 @@ def _members(prefix: str, module: Any, names: list[str]) -> Iterator[tuple[str, 
 
 
 def _globals(function: types.FunctionType, names: list[str], held: list[Any]) -> dict[str, Any]:
-    """The global variables that a function mentions, also those in the user's other files."""
+    """Gives the global variables that a function mentions, also those in the user's other files."""
     found = {name: function.__globals__[name] for name in names if name in function.__globals__}
     if is_installed(function):  # following all of a package would reach its caches
         package = sys.modules.get(package_of(function).partition(".")[0])

@@ -93,7 +93,7 @@ class Opener:
 
 
 def _share_tokenizer(models: list[Model]) -> None:
-    """Of a GGUF file, transformers has the pieces but not all the rules. The original's serve."""
+    """transformers reads a GGUF file's pieces but not all its rules, so the original's are used."""
     if original := next((m for m in models if not m.file_bytes and m.source), None):
         pieces = original.tokenizer.get_vocab().items()
         for model in (m for m in models if m.file_bytes and not m.tokenizer_source):

@@ -27,7 +27,7 @@ def flag_of(name: str) -> str:
 
 
 def declared(options: Any) -> Iterator[tuple[Any, Option]]:
-    """The fields that the command line has too."""
+    """Gives the fields that the command line has too."""
     for field in fields(options):
         for option in getattr(field.type, "__metadata__", ()):
             yield field, option

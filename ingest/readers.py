@@ -35,7 +35,7 @@ class Reader(NamedTuple):
 def _fit_dtypes(
     models: list[tuple[Model, str | None]], gpus: list[devices.Gpu], notify: Notify
 ) -> None:
-    """For models that are loaded together, each with the dtype that was asked for."""
+    """Fits the dtypes of models that are loaded together, each with the one that was asked for."""
     models = [pair for pair in models if pair[0].takes_dtype]
     sizes = [(model.parameters, asked if model.source else model.dtype) for model, asked in models]
     for (model, _), dtype in zip(models, devices.choose_dtypes(gpus, sizes), strict=True):
@@ -50,7 +50,7 @@ def _fit_dtypes(
 def _fit_beside_oracle(
     models: list[Model], request: Request, gpus: list[devices.Gpu], notify: Notify
 ) -> None:
-    """Each must fit with the oracle, whose dtype the largest decides."""
+    """Each model must fit beside the oracle, whose dtype the largest model decides."""
     *compared, oracle = models
     dtype = request.oracle_dtype
     for model in sorted(compared, key=lambda model: -model.parameters):
@@ -96,7 +96,7 @@ def _read_alike(models: list[Model], own: list[Tokenizer], notify: Notify) -> li
 
 
 def _disputed(lent: Tokenizer, own: Tokenizer) -> tuple[str, ...]:
-    """The added tokens of a lent tokenizer whose ids mean something else to the model."""
+    """Gives the added tokens of a lent tokenizer whose ids mean something else to the model."""
     if lent is own:
         return ()
     return tuple(
@@ -152,7 +152,10 @@ def open_readers(
 
 
 def block_rows_for(readers: list[Reader], device: str, batch_tokens: int | None = None) -> int:
-    """For models that are scored together. One that runs on the CPU sets the pace."""
+    """Sizes the blocks of models that are scored together.
+
+    One that runs on the CPU sets the pace.
+    """
     models, windowing = [reader.model for reader in readers], readers[0].windowing
     slow = [model for model in models if model.stays_on_cpu]
     if slow and device != "cpu":
@@ -162,7 +165,7 @@ def block_rows_for(readers: list[Reader], device: str, batch_tokens: int | None 
 
 
 def _lender(request: Request) -> Any:
-    """The tokenizer of the model that --chat-template names, unless that is a file."""
+    """Gives the tokenizer of the model that --chat-template names, unless that is a file."""
     name = os.fspath(request.chat_template or "")
     if not name or os.path.isfile(name) or name.endswith((".jinja", ".j2", ".json", ".txt")):
         return None
@@ -175,7 +178,7 @@ def _lender(request: Request) -> Any:
 def fit_to_corpus(
     readers: list[Reader], corpus: Documents, request: Request, notify: Notify
 ) -> list[Reader]:
-    """With the windows that suit this kind of document."""
+    """Gives the readers with the windows that suit this kind of document."""
     given = [(reader.tokenizer, reader.windowing) for reader in readers]
     together, lender = request.oracle is not None, _lender(request)
     fitted = fit_windowings(given, corpus, request, notify, together=together, lender=lender)
@@ -183,7 +186,7 @@ def fit_to_corpus(
 
 
 def fit_to_run(readers: list[Reader], run: Output, request: Request) -> list[Reader]:
-    """With a stored run's prefix, and its windows where the request and the models allow."""
+    """Gives the readers a stored run's prefix, and its windows where request and models allow."""
     stored = run.manifest
     given = [f.name for f, _ in declared(TextOptions) if getattr(request, f.name) != f.default]
     for name in (*request.given(), *given):

@@ -30,7 +30,7 @@ def _growing_unit(number: int, least_bits: int, most_bits: int) -> tuple[int, in
 
 
 def unit_of(row: int) -> tuple[int, int]:
-    """The index and size of the unit of a window that starts at this row.
+    """Gives the index and size of the unit of a window that starts at this row.
 
     After the first partition, all units have one size, which fills a GPU.
     """
@@ -42,7 +42,7 @@ def unit_of(row: int) -> tuple[int, int]:
 
 
 class Shard(NamedTuple):
-    """Share `number` of `of`, from 0. It takes every so many units."""
+    """A shard is share `number` of `of`, counted from 0. It takes every so many units."""
 
     number: int = 0
     of: int = 1
@@ -54,7 +54,7 @@ class Shard(NamedTuple):
         return [Shard(self.number + self.of * n, self.of * count) for n in range(count)]
 
     def samples(self, count: int) -> list[Range]:
-        """Its share of so many samples, whose units are counted in samples and not in rows."""
+        """Gives its share of so many samples, with units counted in samples and not in rows."""
         own, start = [], 0
         while start < count:
             unit, size = _growing_unit(start, _FEWEST_SAMPLES_BITS, _MOST_SAMPLES_BITS)
@@ -65,7 +65,10 @@ class Shard(NamedTuple):
 
 
 class Portion(NamedTuple):
-    """Some units of one partition. Shards take these, so as to tokenise few partitions."""
+    """A portion is some units of one partition.
+
+    Shards take these, so as to tokenise few partitions.
+    """
 
     partition: int
     weight: float  # about how many bytes of text it is
@@ -77,19 +80,22 @@ class Portion(NamedTuple):
         return self.low <= unit * _GOLDEN % 1 < self.high and self.shard.has(unit)
 
     def cut(self, start: float, end: float) -> "Portion":
-        """From and to these fractions of it."""
+        """Gives the part of the portion between these two fractions of it."""
         low = self.low * (1 - start) + self.high * start
         high = self.low * (1 - end) + self.high * end
         return self._replace(weight=self.weight * (end - start), low=low, high=high)
 
 
 def deal(portions: list[Portion], count: int) -> Iterator[list[Portion]]:
-    """So many stretches of about equal weight. Each shares at most two partitions with others."""
+    """Deals the portions into `count` stretches of about equal weight.
+
+    Each shares at most two partitions with others.
+    """
     edges = [0.0, *accumulate(portion.weight for portion in portions)]
     each = edges[-1] / count
 
     def place(weight: float) -> tuple[int, float]:
-        """A portion's index, and the fraction of it that lies before this much weight."""
+        """Gives a portion's index, and the fraction of it that lies before this much weight."""
         index = bisect_right(edges, weight) - 1
         before, after = weight - edges[index], edges[index + 1] - weight
         if min(before, after) > _SLACK * each:
@@ -107,7 +113,7 @@ def deal(portions: list[Portion], count: int) -> Iterator[list[Portion]]:
 
 
 def divide(portions: list[Portion], workers: int) -> list[list[Portion]]:
-    """Parts that workers take in turn. The smallest come last, and like ones stay in order.
+    """Gives parts that workers take in turn. The smallest come last, and like ones stay in order.
 
     A partition that is cut is tokenised twice, so cuts are only made to even the workers out.
     """

@@ -211,7 +211,7 @@ class Warehouse:
         columns: str | Sequence[str] | None = None,
         **parameters: Any,
     ) -> str:
-        """An analysis as `tailwh query --format` prints it, such as "latex" or "markdown"."""
+        """Return an analysis as `tailwh query --format` prints it, such as in "latex"."""
         from tailwh.output.destination import Destination
 
         header, text = self._service.analysis(os.fspath(name)).header, io.StringIO()
@@ -233,7 +233,7 @@ class Warehouse:
         return self._service.sql(text, _frame)
 
     def runs(self) -> "pl.DataFrame":
-        """The runs, with all their settings."""
+        """Return the runs, with all their settings."""
         return self._service.runs(_frame)
 
     def plot(
@@ -252,7 +252,10 @@ class Warehouse:
         group: str | None = None,
         **parameters: Any,
     ) -> "Figure":
-        """An analysis's picture. `size` is in inches, and `labels` has other names for runs."""
+        """Draw an analysis's picture.
+
+        `size` is in inches, and `labels` has other names for runs.
+        """
         from tailwh.report import plots
 
         analysis, inventory = (
@@ -284,7 +287,10 @@ class Warehouse:
         cut: str | None = None,
         temperature: float | None = None,
     ) -> "Page":
-        """A document with its tokens coloured. A notebook displays it; it has `html` and `save`."""
+        """Return a document with its tokens coloured.
+
+        A notebook displays it; it has `html` and `save`.
+        """
         from tailwh.report.viewer import Asked, View
 
         return View(self._service, Asked(run, doc, against, at, span, by, cut, temperature)).page()
@@ -301,13 +307,16 @@ class Warehouse:
         exporting.export(self._service, _listed(runs), Path(path), _listed(analysis) or ())
 
     def mauve(self, *, runs: Runs = None, featurizer: str = "gpt2-large") -> "pl.DataFrame":
-        """MAUVE of generated runs against their real continuations. It needs that extra."""
+        """Return the MAUVE of generated runs against their real continuations.
+
+        It needs that extra.
+        """
         from tailwh import similarity
 
         return similarity.mauve(self._service, _listed(runs), featurizer, _frame)
 
     def words(self, run: str | Sequence[str], *, unit: str = "nats") -> "pl.DataFrame":
-        """A run's corpus with one row per word, and its surprisal, corrected surprisal and entropy.
+        """Return a run's corpus with one row per word, and each word's two surprisals and entropy.
 
         `run` is a name, or the list that `ingest` returns. `unit` is "nats" or "bits".
         """
@@ -322,5 +331,5 @@ class Warehouse:
 
 
 def connect(path: str | os.PathLike[str] | None = None) -> Warehouse:
-    """The warehouse at `path`, else at TAILWH_WAREHOUSE, else ./tailwh-warehouse."""
+    """Open the warehouse at `path`, else at TAILWH_WAREHOUSE, else ./tailwh-warehouse."""
     return Warehouse(path)

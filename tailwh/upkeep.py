@@ -36,7 +36,7 @@ def compact(service: Service) -> tuple[int, int]:
 
 
 def verify(service: Service) -> tuple[list[str], int]:
-    """What is damaged, and how many parts were checked."""
+    """Says what is damaged, and how many parts were checked."""
     finish_removals(service.store)
     inventory = Inventory(service.store)
     if not inventory.exists:

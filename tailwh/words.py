@@ -35,7 +35,7 @@ class _Row(NamedTuple):
 
 
 class _Layout:
-    """Where a run's corpus had what the model read."""
+    """A layout says where a run's corpus had what the model read."""
 
     def __init__(self, run: Output) -> None:
         self._options = run.manifest.get("corpus_options") or {}
@@ -52,7 +52,7 @@ class _Layout:
         self.splits_at_spaces = is_text and "special_tokens" not in variations
 
     def _name(self, option: str, default: str | None = None) -> str | None:
-        """As the corpus spells it, which may differ from the option in case."""
+        """Gives a field's name as the corpus spells it, whose case may differ from the option's."""
         name = self._options.get(option, default)
         if not isinstance(name, str):  # several prompts' fields are still in the metadata
             return None

@@ -23,7 +23,7 @@ def _flags(options: dict[str, Any]) -> list[str]:
 
 
 def model_options(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Beside its name, what makes a run's model that one."""
+    """Gives the options that, beside its name, make a run's model that one."""
     options = {"tokenizer": manifest.get("tokenizer_source")}
     if manifest.get("engine") == "llama.cpp":
         settings = manifest["variations"]["engine_options"].items()
@@ -35,7 +35,7 @@ def model_options(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def floor_command(oracle: Output) -> str:
-    """What pairs a run with the same weights in another precision."""
+    """Gives the command that pairs a run with the same weights in another precision."""
     manifest = oracle.manifest
     dtype = "float32" if manifest["dtype"] in ("bfloat16", "float16") else "bfloat16"
     name, where = f"{oracle.run}-{dtype}", {"warehouse": oracle.store.root}
@@ -46,7 +46,7 @@ def floor_command(oracle: Output) -> str:
 
 
 def refill_command(run: Output, keep: str) -> str:
-    """What adds `keep` to a run: a command where one can be given, and otherwise advice."""
+    """Says how to add `keep` to a run: as a command where one can be given, or else as advice."""
     manifest = run.manifest
     if manifest.get("prompts_id"):
         return f"repeat its tailwh generate with --keep {keep}"
@@ -83,7 +83,7 @@ def refill_command(run: Output, keep: str) -> str:
 
 
 def stale_warning(output: Output) -> str | None:
-    """Why the numbers of a run from an earlier release should not be used, if there is a reason."""
+    """Says why an earlier release's run should not be used, if there is a reason."""
     if output.kind != "tokens":
         return None
     if cause := output.ledger.notes.get("retired"):

@@ -12,7 +12,7 @@ class TailwhError(Exception):
 
 
 def ignore(message: str) -> None:
-    """The `Notify` that tells nobody."""
+    """This is the `Notify` that tells nobody."""
 
 
 class _Notice(str):

@@ -7,5 +7,5 @@ import xxhash
 
 
 def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
+    """Hashes anything that JSON can hold."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())

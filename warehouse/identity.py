@@ -18,11 +18,11 @@ def model_id(revision: str | None, dtype: str | None, variations: Mapping[str, A
 
 
 def model_of(run: Mapping[str, Any]) -> str:
-    """From a run's manifest."""
+    """Gives the model's id from a run's manifest."""
     return model_id(run.get("model_revision"), run.get("dtype"), run.get("variations"))
 
 
 def weights_of(run: Mapping[str, Any]) -> str | None:
-    """Equal for a model in any dtype or engine, as long as it has the same edits."""
+    """Gives an id that is equal for a model in any dtype or engine, if it has the same edits."""
     revision, edits = run.get("model_revision"), (run.get("variations") or {}).get("edits_id")
     return f"{revision}-{edits}" if revision and edits else revision

@@ -44,7 +44,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Tolerance(NamedTuple):
-    """How far rounding may move a log-probability."""
+    """A tolerance says how far rounding may move a log-probability."""
 
     nats: float
     is_same_device: bool
@@ -57,7 +57,7 @@ class Tolerance(NamedTuple):
         return cls(0.05 if is_same else 0.25, is_same)
 
     def agree(self, ours: Values, theirs: Values) -> NDArray[np.bool_]:
-        """For each row."""
+        """Says for each row whether the two values agree."""
         return np.asarray(np.isclose(ours, theirs, 1e-5, self.nats, equal_nan=True).all(1))
 
 
@@ -68,7 +68,10 @@ def values_of(table: pa.Table, names: list[str]) -> Values:
 def choose_variant(
     stored: Mapping[str | None, list[Output]], holds: Callable[[list[Output]], bool]
 ) -> str | None:
-    """The first whose runs still hold, or a free name. All shards of a command find the same."""
+    """Gives the first variant whose runs still hold, or a free name.
+
+    All shards of a command find the same.
+    """
     with torch.random.fork_rng([]):
         for variant, runs in stored.items():
             if holds(runs):
@@ -89,7 +92,10 @@ def _windowing_of(run: Output, ours: Windowing) -> Windowing:
 
 
 def _window_of(row: int, sequence: TokenSequence, windowing: Windowing, *, drawn: bool) -> Window:
-    """The very input that gave this row. For a drawn token, the model had seen no later one."""
+    """Rebuilds the very input that gave this row.
+
+    For a drawn token, the model had seen no later one.
+    """
     if drawn:
         step = row - sequence.first_row
         end = sequence.intervals[0][0] + step + 1
@@ -102,7 +108,7 @@ def _window_of(row: int, sequence: TokenSequence, windowing: Windowing, *, drawn
 
 
 def _picks(commit: Commit, table: pa.Table) -> Iterator[tuple[int, int]]:
-    """Rows, each with the first row of its document. Any number of them are spread evenly."""
+    """Picks rows, each with the first row of its document. Any number of them are spread evenly."""
     rows, docs = row_numbers(commit, table), table["doc"].to_numpy()
     spread = (np.arange(_PICKED_ROWS) * _GOLDEN % 1 * len(rows)).astype(np.int64)
     for index in dict.fromkeys([len(rows) - 1, *spread.tolist()]):
@@ -175,7 +181,7 @@ def _runs_users_code(model: Model) -> bool:
 
 
 def _runs_of(model: Model, inventory: Inventory, corpus_id: str) -> dict[str | None, list[Output]]:
-    """For each variant its runs on this corpus, which come first, or else its latest run."""
+    """Gives each variant's runs on this corpus, which come first, or else its latest run."""
     here: dict[str | None, list[Output]] = {}
     elsewhere = {}
     for run in sorted(inventory.runs.values(), key=lambda run: run.manifest.get("created", "")):

@@ -26,7 +26,7 @@ Fetch = Callable[[Any], NDArray[Any]]
 
 
 class Layout:
-    """Where each column stands in a row of values."""
+    """A layout says where each column stands in a row of values."""
 
     def __init__(self, columns: list[Column], **lengths: int) -> None:
         """A list has an entry for each decade, unless its length is given."""
@@ -43,7 +43,7 @@ class Layout:
         self.at: Any = namedtuple("At", self.index)(**self.index)
 
     def of(self, values: Any, name: str) -> Any:
-        """A view of one column of an array or a tensor: (rows, its length)."""
+        """Gives a view of one column of an array or a tensor: (rows, its length)."""
         return values[:, self.index[name] : self.index[name] + self.lengths[name]]
 
     def to_columns(self, values: Any, fetch: Fetch = np.asarray) -> dict[str, Any]:
@@ -139,7 +139,7 @@ class Reducer(NamedTuple):
         uniform: "Tensor",
         classes: "Tensor | None",
     ) -> dict[str, "Tensor"]:
-        """Some of tokens, spectra and boundaries. Only the last needs `classes`."""
+        """Computes some of tokens, spectra and boundaries. Only the last needs `classes`."""
         if self.together:
             return self.together(kinds, logits, gold, uniform, classes)
         arguments = {"tokens": (gold, uniform), "spectra": (), "boundaries": (gold, classes)}

@@ -158,7 +158,7 @@ def reduce_pairs(
 
 
 def _top_ids(logits: Tensor) -> Tensor:
-    """One at a time, since topk does not promise the lowest id on a tie."""
+    """Takes the ids one at a time, since topk does not promise the lowest id on a tie."""
     remaining, ids = logits.clone(), []
     for _ in range(TOP_IDS):
         ids.append(remaining.argmax(1, keepdim=True))

@@ -33,7 +33,7 @@ class Gpu(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Where one model's weights go."""
+    """A placement says where one model's weights go."""
 
     device: str
     spread: bool = False
@@ -41,7 +41,7 @@ class Placement(NamedTuple):
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `from_pretrained`."""
+        """Gives the keywords for `from_pretrained`."""
         if self.spread:
             return {"device_map": "auto", "max_memory": self.max_memory}
         return {"device_map": {"": self.device}}
@@ -73,12 +73,15 @@ def describe(device: torch.device) -> str:
 
 
 def reducing_device(device: torch.device) -> torch.device:
-    """Where logits become values. MPS has no float64, and shares its memory with the CPU."""
+    """Gives the device on which logits become values.
+
+    MPS has no float64, and shares its memory with the CPU.
+    """
     return device if device.type == "cuda" else torch.device("cpu")
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
-    """Without waiting for the device, as a copy from ordinary memory would."""
+    """Copies an array without waiting for the device, as a copy from ordinary memory would."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -86,12 +89,12 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether it is a GPU with tensor cores for that. A T4 has them only for float16."""
+    """Says whether it is a GPU with tensor cores for bfloat16. A T4 has them only for float16."""
     return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
 
 
 def gpus(device: str) -> list[Gpu]:
-    """Those that the device stands for."""
+    """Gives the GPUs that the device stands for."""
     if device == "mps":
         return [Gpu(torch.mps.recommended_max_memory())]
     if kind_of(device) != "cuda" or not torch.cuda.is_available():
@@ -106,7 +109,7 @@ def _memory(gpu: torch.device) -> int:
 
 
 def choose_dtypes(gpus: list[Gpu], models: list[tuple[int, str | None]]) -> list[str]:
-    """For models that are loaded together, each as its parameters and the dtype asked for.
+    """Chooses for models that are loaded together, given their parameters and the dtypes asked for.
 
     Float32 unless it cannot fit. The largest model gives way first.
     """
@@ -136,7 +139,7 @@ def room_for_weights(gpus: list[Gpu]) -> float:
 
 
 def place(device: str, sizes: list[int]) -> list[Placement]:
-    """Models of these many bytes, on as few GPUs as hold them, and each on one if it can be."""
+    """Puts models of these sizes in bytes on as few GPUs as hold them, each on one if it can be."""
     if device != "cuda":
         return [Placement(device)] * len(sizes)
     memories = [gpu.memory for gpu in gpus(device)]
@@ -169,7 +172,7 @@ def _power_of_two(value: float, least: int, most: int) -> int:
 
 
 def spare_bytes(weights: Iterable[Tensor]) -> int | None:
-    """What these weights leave of the fullest GPU that they are on; None without one.
+    """Gives what these weights leave of the fullest GPU that they are on, or None without a GPU.
 
     Batches follow this and not the free memory, which depends on all that ran before.
     """
@@ -187,14 +190,14 @@ def choose_batch_tokens(spare: int | None, hidden_size: int) -> int:
 
 
 def choose_samples(spare: int, cache_bytes: int, most: int) -> int:
-    """Samples at a time, where each needs so many bytes for its keys and values."""
+    """Says how many samples to draw at a time, if each needs `cache_bytes` for keys and values."""
     return _power_of_two(0.7 * spare / max(1, cache_bytes), 1, most)
 
 
 def choose_block_rows(
     device: str, parameters: int, overlap: float, batch_tokens: int | None = None
 ) -> int:
-    """Rows that are batched together, and lost together in a crash."""
+    """Says how many rows are batched together, and so lost together in a crash."""
     work = _BLOCK_WORK.get(kind_of(device), _GPU_BLOCK_WORK)
     rows = _power_of_two(work / max(parameters, 1) / overlap, 1, 2**17)
     if kind_of(device) != "cuda":
@@ -204,7 +207,7 @@ def choose_block_rows(
 
 
 def choose_chunk_rows(device: torch.device, vocab_size: int) -> int:
-    """Rows of logits at a time: within the last cache on a CPU, enough to fill a GPU."""
+    """Says how many rows of logits to hold: within a CPU's last cache, or enough to fill a GPU."""
     if device.type == "cuda":
         return _power_of_two(_LOGIT_SHARE * _memory(device) / 4 / vocab_size, 256, 8192)
     return _power_of_two(2**23 / vocab_size, 64, 512)

@@ -23,12 +23,15 @@ from tailwh.warehouse.identity import model_id
 
 
 class Decoding(Protocol):
-    """Some sequences that are being continued."""
+    """A decoding holds some sequences that are being continued."""
 
     states: Tensor  # for the token after each
 
     def select(self, rows: Ints, room: int, *, keep: bool = True) -> Self:
-        """These rows, with room for so many more tokens. Without `keep`, this one is used up."""
+        """Gives these rows, with room for so many more tokens.
+
+        Without `keep`, this one is used up.
+        """
 
 
 class Decoder(Protocol):
@@ -43,7 +46,7 @@ class Decoder(Protocol):
         """Gives it one token longer."""
 
     def head_weight(self) -> Tensor:
-        """(width, hidden size)"""
+        """Gives the head's weight, of shape (width, hidden size)."""
 
 
 class Engine(ABC):
@@ -61,25 +64,25 @@ class Engine(ABC):
 
     @abstractmethod
     def read(self, windows: Ints, chunks: list[Ints]) -> Iterator[Tensor]:
-        """The states at each chunk of places, in turn.
+        """Gives the states at each chunk of places, in turn.
 
         `windows` is (batch, length), padded on the right. Places count through all of it.
         """
 
     def reads_trees(self) -> bool:
-        """Whether it can read the shared beginning of several windows once."""
+        """Says whether it can read the shared beginning of several windows once."""
         return False
 
     def read_tree(self, tree: Tree, chunks: list[Ints]) -> Iterator[Tensor]:
-        """Like `read`, with the tree's nodes as the places."""
+        """Works as `read` does, with the tree's nodes as the places."""
         raise NotImplementedError
 
     def logits(self, states: Tensor) -> Tensor:
-        """(rows, width), in float32."""
+        """Gives float32 logits of shape (rows, width)."""
         return self.head(states) if self.head else states.float()
 
     def weights(self) -> Iterator[Tensor]:
-        """Those that take room on torch's devices."""
+        """Gives the weights that take room on torch's devices."""
         return iter(())
 
     def decoder(self, stack: ExitStack, notify: Notify) -> Decoder:
@@ -113,7 +116,7 @@ class Model(ABC):
 
     @property
     def id(self) -> str:
-        """Equal for models that compute the same."""
+        """The id is equal for models that compute the same."""
         return model_id(self.version, self.dtype, self.variations)
 
     @property
@@ -122,7 +125,7 @@ class Model(ABC):
 
     @property
     def stem(self) -> str:
-        """For the names of its runs."""
+        """Gives the model's part of its runs' names."""
         return self.name if self.dtype == "float32" else f"{self.name}-{self.dtype}"
 
     @property
@@ -131,11 +134,11 @@ class Model(ABC):
 
     @property
     def stays_on_cpu(self) -> bool:
-        """Whether some of it runs on the CPU whatever the device."""
+        """Says whether some of it runs on the CPU whatever the device."""
         return False
 
     def end_ids(self) -> list[int]:
-        """The tokens with which its makers say that a sample may end."""
+        """Gives the tokens with which its makers say that a sample may end."""
         return []
 
     @abstractmethod
@@ -158,7 +161,7 @@ def placements(models: Sequence[Model], device: str) -> list[devices.Placement]:
 def load_models(
     models: Sequence[Model], device: str, context: int, stack: ExitStack, notify: Notify
 ) -> list[Engine]:
-    """Side by side. Full precision lasts until the stack closes."""
+    """Loads the models side by side. Full precision lasts until the stack closes."""
     stack.enter_context(full_precision())
     placed = zip(models, placements(models, device), strict=True)
     return [model.load(placement, context, stack, notify) for model, placement in placed]

@@ -42,12 +42,12 @@ class ModelFiles:
 
     @property
     def location(self) -> str:
-        """The Hub id or folder."""
+        """Gives the Hub id or folder."""
         return self.source[: -len(self.gguf) - 1] or "/" if self.gguf else self.source
 
     @property
     def options(self) -> dict[str, str | None]:
-        """For `from_pretrained`."""
+        """Gives the keywords for `from_pretrained`."""
         return {"revision": self.commit} | ({"gguf_file": self.gguf} if self.gguf else {})
 
     @property
@@ -56,7 +56,7 @@ class ModelFiles:
         return sum(part.stat().st_size for part in _parts(path)) if path else None
 
     def path_of(self, name: str) -> Path | None:
-        """One of the model's files, if it has that one."""
+        """Gives one of the model's files, if it has that one."""
         from huggingface_hub import errors, hf_hub_download
 
         if self.commit is None:
@@ -171,7 +171,7 @@ def _on_hub(name: str) -> tuple[ModelFiles, Path]:
 
 
 def find_tokenizer(name: str) -> ModelFiles:
-    """A model's files, or a folder that has only a tokenizer's."""
+    """Gives a model's files, or a folder that has only a tokenizer's."""
     folder = Path(name).expanduser()
     is_model = any((folder / config).is_file() for config in ("config.json", _ADAPTER_CONFIG))
     own = sorted(folder.glob("tokenizer*")) if name and not is_model else []

@@ -64,7 +64,7 @@ def _require_logits(values: Tensor, label: str) -> None:
 
 @dataclass
 class _Sequences:
-    """Padded on the right, and read again whole for each new token."""
+    """The sequences are padded on the right, and read again whole for each new token."""
 
     ids: Ints
     lengths: Ints

@@ -92,7 +92,7 @@ class Head:
         self.width, self.hidden_size = weight.shape
 
     def tensors(self) -> dict[str, Tensor]:
-        """On the CPU, and in the weights' own precision."""
+        """Gives the head's tensors on the CPU, in the weights' own precision."""
         tensors = {"weight": self._weight, "scale": torch.tensor(self._scale, dtype=torch.float64)}
         if self._bias is not None:
             tensors["bias"] = self._bias
@@ -107,7 +107,7 @@ class Head:
         return cls(tensors["weight"].to(device), bias, float(tensors["scale"]), cap)
 
     def with_split_products(self) -> "Head":
-        """The same head where those gain nothing."""
+        """Gives a head that uses split products, or this same head where those gain nothing."""
         if self._weight.dtype != torch.float32 or not products.gains(self.device):
             return self
         return Head(self._weight, self._bias, self._scale, self._cap, split=True)
@@ -117,11 +117,11 @@ class Head:
         return _projection(self._weight, self._bias, split=self._split)
 
     def finish(self, logits: Tensor) -> Tensor:
-        """Cohere's and Granite's scales and Gemma's soft cap, in place."""
+        """Applies Cohere's and Granite's scales and Gemma's soft cap, in place."""
         if self._scale != 1:
             logits.mul_(self._scale)
         return logits.div_(self._cap).tanh_().mul_(self._cap) if self._cap else logits
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        """(rows, hidden size) in any floating type, to (rows, width)."""
+        """Turns (rows, hidden size) in any floating type into (rows, width)."""
         return self.finish(self._project(hidden))

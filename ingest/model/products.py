@@ -22,7 +22,7 @@ _LEAST_SAMPLES = 128  # in a step of generation, for the gain to pay for splitti
 
 
 def gains(device: torch.device) -> bool:
-    """By the kind of GPU and not by a timing, so that a resumed run keeps its bits.
+    """Decides by the kind of GPU and not by a timing, so that a resumed run keeps its bits.
 
     A GeForce's tensor cores, when they add in float32, are only twice as fast as its other cores.
     """
@@ -32,12 +32,12 @@ def gains(device: torch.device) -> bool:
 
 
 def count(weight: Tensor) -> int:
-    """The products that this weight needs. It waits for the device."""
+    """Gives the products that this weight needs. It waits for the device."""
     return 3 if (weight.view(torch.int32) & 0xFFFF).any() else 2
 
 
 def weight_parts(weight: Tensor, products: int) -> Tensor:
-    """(outputs, inputs) to (outputs, products × inputs)"""
+    """Turns (outputs, inputs) into (outputs, products × inputs)."""
     from tailwh.ingest.kernels.triton.parts import side_by_side
 
     return side_by_side(weight, products, low=1 if products == 3 else None)

@@ -55,7 +55,7 @@ def expand(model: Any) -> list[Any]:
 
 
 def own_name(label: str) -> str:
-    """The last part of a model's path, unless that is a trainer's folder within a checkpoint."""
+    """Gives a path's last part, unless that is a trainer's folder within a checkpoint."""
     *above, last = Path(label).parts or [""]
     if _WITHIN.fullmatch(last) and not last.endswith(".gguf"):
         outer = next((part for part in reversed(above) if not _WITHIN.fullmatch(part)), "")
@@ -64,14 +64,17 @@ def own_name(label: str) -> str:
 
 
 def _step_in(name: str) -> re.Match[str] | None:
-    """The last one. An iteration may be a whole round of steps, so it counts only alone."""
+    """Finds the last step in a name.
+
+    An iteration may be a whole round of steps, so it counts only alone.
+    """
     found = [match for match in _STEP.finditer(name) if not match["setting"]]
     steps = [match for match in found if not match["word"].lower().startswith("iter")]
     return (steps or found)[-1] if found else None
 
 
 def _checkpoint(path: Path) -> tuple[Path, re.Match[str]] | None:
-    """The path itself, or the folder above it that is a checkpoint's, and the step in its name."""
+    """Gives the path, or the checkpoint's folder above it, and the step in its name."""
     is_within = True
     for folder in [path, *path.parents][:3]:
         match = _step_in(folder.name)
@@ -82,7 +85,7 @@ def _checkpoint(path: Path) -> tuple[Path, re.Match[str]] | None:
 
 
 def _training(source: Path) -> str:
-    """What one training's checkpoints share: their place, less the step."""
+    """Gives what one training's checkpoints share: their place, less the step."""
     folder, match = _checkpoint(source) or (source, None)
     before = _ROUND.sub("", folder.name[: match.start() if match else None])
     # Many trainings save to a folder of the same name, and a label must not hold a whole path.

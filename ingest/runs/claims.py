@@ -36,7 +36,10 @@ class Claims:
         return self._store.lock(f"{output.folder} {(shard, self._shard[1])}")
 
     def lock(self) -> None:
-        """Only to save work: overlapping commits are harmless. Sorted, so that none deadlock."""
+        """Locks only save work, since overlapping commits are harmless.
+
+        They are taken in sorted order, so that none deadlock.
+        """
         for output in sorted(self.outputs, key=lambda output: output.folder):
             lock = self._lock_of(output, self._shard[0])
             try:

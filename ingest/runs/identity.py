@@ -33,7 +33,7 @@ _IDENTITY = {
 
 
 def text_options(options: TextOptions) -> dict[str, Any]:
-    """Those that were given, by their flags' names, to repeat the command."""
+    """Gives the options that were given, by their flags' names, to repeat the command."""
     given: dict[str, Any] = {}
     for field, _ in declared(TextOptions):
         value = getattr(options, field.name)
@@ -49,7 +49,7 @@ def text_options(options: TextOptions) -> dict[str, Any]:
 
 
 def text_of(corpus: Corpus) -> Manifest:
-    """What a run's manifest says of its corpus."""
+    """Gives what a run's manifest says of its corpus."""
     return {
         "corpus": corpus.source.label,
         "corpus_id": corpus.id,
@@ -59,7 +59,10 @@ def text_of(corpus: Corpus) -> Manifest:
 
 
 def text_of_run(run: Output) -> Manifest:
-    """The same where a stored run's tokens are the corpus. It is the same text."""
+    """Gives what `text_of` does, where a stored run's tokens are the corpus.
+
+    The text is the same.
+    """
     same = ("corpus_id", "corpus_options", "corpus_fields", "samples")
     own = {"corpus": f"run:{run.run}", "on_samples": role(run.manifest) != "scored"}
     return own | {key: run.manifest.get(key) for key in same}

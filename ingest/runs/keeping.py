@@ -57,7 +57,7 @@ class KeepOptions(Options):
         return dict(_pairs(self.label))
 
     def kinds(self, has: set[str], *, new: bool) -> list[str]:
-        """The kinds to fill beside tokens. A run that exists gains none unasked."""
+        """Gives the kinds to fill beside tokens. A run that exists gains none unasked."""
         asked = _listed(self.keep) or ["spectrum"] * new
         kinds = {KEPT[word] for word in asked if word != "none"}
         if "none" not in asked:

@@ -52,7 +52,7 @@ def claim_named(store: Store, manifest: Manifest, name: str, notify: Notify) -> 
 
 
 def find_or_claim(store: Store, manifest: Manifest, name: str, notify: Notify) -> Output:
-    """The run with these settings, whatever its name; else a new one under a free name."""
+    """Gives the run with these settings, whatever its name; else a new one under a free name."""
     runs = Inventory(store).runs.values()
     if same := [run for run in runs if _continues(run, manifest)]:
         found = max(same, key=lambda run: (run.run == name, run.ledger.rows))
@@ -111,7 +111,7 @@ def claim_all(
     corpus_stem: str,
     notify: Notify,
 ) -> Iterator[tuple[Measure, Output]]:
-    """Each model's run, then the oracle's, which is the last model, then their pairs."""
+    """Claims each model's run, then the oracle's, which is the last model, then their pairs."""
     distinct = _distinct(described, notify)
     oracle = None if request.oracle is None else distinct[-1]
     if distinct == [oracle]:
@@ -141,7 +141,7 @@ def printable(name: str) -> str:
 
 
 def numbering_marks(partitions: int) -> dict[str, int]:
-    """What a manifest and each commit say of a run in partitions."""
+    """Gives what a manifest and each commit say of a run in partitions."""
     return {"partitions": partitions} if partitions > 1 else {}
 
 
@@ -173,7 +173,7 @@ def numbered_apart(run: Output, other: Output) -> TailwhError:
 
 
 def shared_partitions(runs: list[Output], corpus: Corpus) -> int:
-    """The partitions of runs that are filled together."""
+    """Gives the partitions of runs that are filled together."""
     first, partitions = runs[0], partitions_of(runs[0])
     for other in runs[1:]:
         if partitions_of(other) != partitions:

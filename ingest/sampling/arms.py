@@ -13,7 +13,7 @@ def on_shared_tokens(logits: Tensor, shared: int, width: int) -> Tensor:
 
 
 def _sides(logits: Tensor, in_head: Tensor) -> tuple[Tensor, Tensor]:
-    """The logs of the head's and the tail's mass, less one constant. Each is (rows, 1)."""
+    """Gives the logs of the head's and the tail's mass, less one constant. Each is (rows, 1)."""
     head, tail = logits.where(in_head, -math.inf), logits.where(~in_head, -math.inf)
     return head.logsumexp(1, keepdim=True), tail.logsumexp(1, keepdim=True)
 

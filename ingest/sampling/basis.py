@@ -23,7 +23,7 @@ _CHUNK = 2**22  # targets times tokens at a time
 
 
 def leading_directions(weight: Tensor) -> Tensor:
-    """The left singular vectors of a (vocabulary, hidden size) head, each up to its scale."""
+    """Gives the left singular vectors of a (vocabulary, hidden size) head, each up to its scale."""
     pieces = weight.detach().split(4096)
     gram = weight.new_zeros(weight.shape[1], weight.shape[1], dtype=torch.float64)
     for piece in pieces:
@@ -33,7 +33,7 @@ def leading_directions(weight: Tensor) -> Tensor:
 
 
 def _whitened(points: Tensor, p: Tensor) -> Tensor:
-    """The same constraints in coordinates of mean 0 and variance 1 under p, after a column of 1."""
+    """Puts the constraints in coordinates of mean 0 and variance 1 under p, after a column of 1."""
     centred = points - p @ points
     variances, axes = torch.linalg.eigh(centred.T @ (centred * p[:, None]))
     real = variances > 1e-13 * variances.max()
@@ -49,7 +49,7 @@ def _surely_cut(a: Tensor, p: Tensor, threshold: float) -> Tensor:
 
 
 def _pooled(a: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
-    """Fewer points, which can reach only sums that all the tokens can reach."""
+    """Gives fewer points, which can reach only sums that all the tokens can reach."""
     signs = a[:, 1:][:, -_SIGN_BITS:] > 0
     pool = _LEADING_TOKENS + (signs * 2 ** torch.arange(signs.shape[1], device=a.device)).sum(1)
     leading = p.topk(min(_LEADING_TOKENS, len(p))).indices
@@ -60,12 +60,12 @@ def _pooled(a: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _separates(scores: Tensor, p: Tensor, duals: Tensor, targets: Tensor) -> Tensor:
-    """Whether each target lies further along its dual than any reachable sum."""
+    """Says whether each target lies further along its dual than any reachable sum."""
     return scores.relu() @ p < (duals * targets).sum(1)
 
 
 def _solve(a: Tensor, p: Tensor, targets: Tensor, duals: Tensor) -> tuple[Tensor, Tensor]:
-    """Which targets can be reached, and the duals at which that was settled."""
+    """Says which targets can be reached, and the duals at which that was settled."""
     size = a.shape[1]
     rows, columns = torch.triu_indices(size, size, device=a.device)
     products = a[:, rows] * a[:, columns]
@@ -124,7 +124,7 @@ def _kept(p: Tensor, threshold: float, directions: Tensor) -> Tensor:
 
 
 def basis_aware(logits: Tensor, threshold: float, directions: Tensor) -> Tensor:
-    """Which tokens stay. The most probable one always does."""
+    """Says which tokens stay. The most probable one always does."""
     kept = logits == logits.amax(1, keepdim=True)
     for row, p in zip(kept, logits.double().softmax(1), strict=True):
         possible = p > 0

@@ -41,7 +41,10 @@ class Settings:
 
 
 class Position(NamedTuple):
-    """Some samples at one position. Without `drawn`, it is the position after their last token."""
+    """A position holds some samples at one step.
+
+    Without `drawn`, it is the position after their last token.
+    """
 
     pos: int
     rows: Ints  # in the batch
@@ -52,7 +55,7 @@ class Position(NamedTuple):
 
 
 class SampleBatch:
-    """Some samples' prompts, read by the models and ready to be continued."""
+    """A batch holds some samples' prompts, read by the models and ready to be continued."""
 
     def __init__(self, settings: Settings, samples: Ints, prompts: list[list[Ints]]) -> None:
         """`prompts` has, for each decoder, the ids before each sample."""
@@ -78,7 +81,7 @@ class SampleBatch:
         return Position(pos, live[chosen], states, logits)
 
     def _download(self, drawn: Tensor) -> Ints:
-        """The one wait for the device at each position."""
+        """This is the one wait for the device at each position."""
         unread, self._unread = self._unread, []
         verdicts = [sound.long()[None] for *_, sound in unread]
         values = torch.cat([*verdicts, drawn]).cpu().numpy()
@@ -110,7 +113,7 @@ class SampleBatch:
         return at._replace(drawn=drawn, steps=steps)
 
     def tokens(self, stored: Mapping[int, Ints]) -> Ints:
-        """(samples, new tokens): those that are stored, and −1 elsewhere."""
+        """Gives an array of (samples, new tokens) with the stored tokens, and −1 elsewhere."""
         tokens = np.full((len(self.samples), self.settings.new_tokens), -1)
         for row, sample in enumerate(self.samples):
             given = stored.get(sample, ())

@@ -30,7 +30,7 @@ class Context(NamedTuple):
 
 
 def _own_copy(processor: Any, device: torch.device) -> Any:
-    """Its models, tokenizers and random numbers are shared. Its tensors follow the logits."""
+    """The copy shares its models, tokenizers and random numbers. Its tensors follow the logits."""
     held = getattr(processor, "__dict__", {}).values()
     large = (v for v in held if isinstance(v, _SHARED) or hasattr(v, "get_vocab"))
     given: dict[int, Any] = {id(value): value for value in large}
@@ -41,7 +41,10 @@ def _own_copy(processor: Any, device: torch.device) -> Any:
 
 
 class Chain:
-    """For one batch. Each sample gets its own copy of a processor, which may keep state."""
+    """A chain serves one batch.
+
+    Each sample gets its own copy of a processor, which may keep state.
+    """
 
     def __init__(self, sampler: Sampler) -> None:
         self._steps = sampler.steps
@@ -57,7 +60,7 @@ class Chain:
         return logits
 
     def _process(self, index: int, logits: Tensor, context: Context) -> Tensor:
-        """A sample at a time, so that a processor never takes padding for text."""
+        """Takes one sample at a time, so that a processor never takes padding for text."""
         step, rows = self._steps[index], []
         for row, sample in zip(logits.clone(), context.samples, strict=True):
             if (index, sample) not in self._processors:
@@ -98,7 +101,10 @@ def _apply(step: Step, logits: Tensor, context: Context) -> Tensor:
 
 
 def step_columns(model: Tensor, sampled: Tensor, prob: Tensor, drawn: Tensor) -> Tensor:
-    """The columns of `steps`, from the logits before and after the sampler. `prob` is after."""
+    """Gives the columns of `steps`, from the logits before and after the sampler.
+
+    `prob` is after.
+    """
     logprob, kept = sampled.log_softmax(1), sampled > -math.inf
     # The sum mends the rounding that float32's softmax gathers over a large vocabulary.
     total = prob.sum(1)

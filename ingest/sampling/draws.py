@@ -21,7 +21,7 @@ _STREAM = 0x5A3B1E2D7C4F9061  # sets these numbers apart from the control's
 
 
 def uniforms(seed: int, samples: Ints, pos: int, count: int) -> NDArray[np.float64]:
-    """(samples, count), strictly between 0 and 1, by SplitMix64's finaliser."""
+    """Gives (samples, count) numbers strictly between 0 and 1, by SplitMix64's finaliser."""
     state = np.full((1, 1), _STREAM, np.uint64)
     for word in (np.array(seed), samples[:, None], np.array(pos), np.arange(count)):
         state = state + word.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
@@ -32,7 +32,7 @@ def uniforms(seed: int, samples: Ints, pos: int, count: int) -> NDArray[np.float
 
 
 def draw(prob: Tensor, seed: int, samples: Ints, pos: int) -> Tensor:
-    """One id for each row of probabilities."""
+    """Gives one id for each row of probabilities."""
     groups = math.ceil(prob.shape[1] / _GROUP)
     times = -np.log(uniforms(seed, samples, pos, _GROUP + groups))
     within, between = devices.upload(times, prob.device).split([_GROUP, groups], 1)

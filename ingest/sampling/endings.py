@@ -22,7 +22,7 @@ class Endings:
         return any(stop in text for stop in self.stops)
 
     def reached(self, samples: Ints) -> NDArray[np.bool_]:
-        """Whether each ends with its last token. None may have ended earlier."""
+        """Says whether each sample ends with its last token. None may have ended earlier."""
         ended = np.isin(samples[:, -1], self.ids)
         if self.stops:
             ended |= np.fromiter(map(self._has_stopped, samples), bool, len(samples))

@@ -13,7 +13,7 @@ _POSITIONS = 3
 
 
 def _trace(sampler: Sampler, prompt: Ints, width: int, length: int) -> Tensor:
-    """For two samples that get the same logits, a summary of what becomes of them at each step."""
+    """Summarises what becomes, at each step, of two samples that get the same logits."""
     chain, ids, found = Chain(sampler), torch.tensor(prompt), []
     random = torch.Generator().manual_seed(0)
     weights = torch.randn(width, generator=random, dtype=torch.float64)

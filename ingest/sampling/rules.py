@@ -14,7 +14,7 @@ _TOP_H_TOKENS = 100  # as in transformers
 
 
 def entropy(logprob: Tensor, prob: Tensor) -> Tensor:
-    """(rows, 1)"""
+    """Gives each row's entropy, in the shape (rows, 1)."""
     return -(prob * logprob.clamp(min=-1e30)).sum(1, keepdim=True)
 
 
@@ -23,13 +23,13 @@ def _top(logits: Tensor) -> Tensor:
 
 
 def _at_least(logits: Tensor, log_threshold: Tensor | float) -> Tensor:
-    """The tokens whose probability reaches a threshold, and the most probable in any case."""
+    """Gives the tokens whose probability reaches a threshold, and the most probable in any case."""
     logprob = logits.log_softmax(1)
     return logprob >= _top(logprob).clamp(max=log_threshold)
 
 
 def _last_within(ordered_prob: Tensor, mass: float) -> Tensor:
-    """The last place that has less than this much of the mass before it."""
+    """Gives the last place that has less than this much of the mass before it."""
     cumulative = ordered_prob.cumsum(1, dtype=torch.float64)
     return torch.searchsorted(cumulative, mass * cumulative[:, -1:])
 
@@ -95,7 +95,7 @@ def p_less(logits: Tensor, _: float) -> Tensor:
 
 
 def top_h(logits: Tensor, share: float) -> Tensor:
-    """Among the leading tokens, those whose terms of the entropy sum to this share of it."""
+    """Keeps the leading tokens whose terms of the entropy sum to this share of it."""
     leading = logits.topk(min(_TOP_H_TOKENS, logits.shape[1])).values
     cumulative = torch.special.entr(leading.double().softmax(1)).cumsum(1)
     kept = (cumulative <= share * cumulative[:, -1:]).sum(1, keepdim=True)
@@ -103,7 +103,7 @@ def top_h(logits: Tensor, share: float) -> Tensor:
 
 
 def greedy(logits: Tensor, _: float) -> Tensor:
-    """The one rule that breaks ties: for the lowest id."""
+    """This is the one rule that breaks ties, which it does for the lowest id."""
     kept = torch.zeros_like(logits, dtype=torch.bool)
     return kept.scatter_(1, logits.argmax(1, keepdim=True), True)
 

@@ -63,7 +63,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
-    """Steps that are applied from left to right."""
+    """A sampler is a chain of steps that are applied from left to right."""
 
     steps: tuple[Step, ...]
     identity: tuple[str, ...]  # the same for two spellings of one chain
@@ -74,13 +74,13 @@ class Sampler:
 
     @property
     def stem(self) -> str:
-        """For a run's name."""
+        """Gives the sampler's part of a run's name."""
         return (
             re.sub(r"\(\)|\)", "", self.label).replace("(", "-").replace(" ", "-").replace("#", "")
         )
 
     def marked_label(self, variant: str | None) -> str:
-        """For processors whose settings do not tell them apart."""
+        """Gives a label with a mark, for processors whose settings do not tell them apart."""
         head, _, tail = self.label.rpartition(")")
         mark = "#" + digest([self.identity, variant])[:4]
         return f"{head}{' ' * (not head.endswith('('))}{mark}){tail}" if head else self.label
@@ -132,7 +132,7 @@ def _is_chain(given: Any) -> bool:
 
 
 def _settings(processor: Any) -> dict[str, Any]:
-    """What it was made with, less what is as its class would have it."""
+    """Gives the settings that a processor was made with, less its class's defaults."""
     if isinstance(processor, partial):
         return processor.keywords
     if inspect.isfunction(processor):
@@ -153,7 +153,7 @@ def _settings(processor: Any) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str | None:
-    """A number, a word, or a few of those, as in 6+7. Any other list is shown by its hash."""
+    """Shows a number, a word, or a few of those, as in 6+7. Any other list is shown by its hash."""
     if hasattr(value, "tolist") and math.prod(getattr(value, "shape", ())) <= _LONGEST_LIST:
         value = value.tolist()
     if isinstance(value, Real | str):
@@ -205,6 +205,6 @@ def parse_sampler(given: Any) -> Sampler:
 
 
 def parse_samplers(given: Any) -> list[Sampler]:
-    """One sampler, or a list of them."""
+    """Takes one sampler, or a list of them."""
     several = isinstance(given, list | tuple) and not _is_chain(given)
     return [parse_sampler(one) for one in (given if several else [given])]

@@ -18,7 +18,7 @@ _PASS_COST = 1 / 48
 
 
 class Batch(ABC):
-    """Windows that share a forward pass. Most arrays have one entry per row."""
+    """A batch is the windows that share a forward pass. Most arrays have one entry per row."""
 
     def __init__(self, windows: list[Window], places: Ints) -> None:
         """`places` tells where the state of each input token is, window after window."""
@@ -38,7 +38,7 @@ class Batch(ABC):
 
     @abstractmethod
     def read(self, engine: Engine, prefix: tuple[int, ...], chunks: list[Ints]) -> Iterator[Tensor]:
-        """The states at each chunk of places. The model's own prefix is put in first."""
+        """Gives the states at each chunk of places. The model's own prefix is put in first."""
 
     def _require_known(self, tokens: Ints, engine: Engine) -> None:
         if (highest := max(tokens.max(), self.gold.max(initial=0))) >= engine.width:
@@ -49,7 +49,7 @@ class Batch(ABC):
 
 
 class PaddedBatch(Batch):
-    """Windows side by side, the longest first, padded on the right."""
+    """It has windows side by side, the longest first, padded on the right."""
 
     def __init__(self, windows: list[Window]) -> None:
         length = windows[0].length
@@ -67,7 +67,7 @@ class PaddedBatch(Batch):
 
 
 class TreeBatch(Batch):
-    """Windows that begin alike, with each shared token once."""
+    """It has windows that begin alike, with each shared token once."""
 
     def __init__(self, branches: list[Branch]) -> None:
         windows = [branch.window for branch in branches]
@@ -85,7 +85,7 @@ class TreeBatch(Batch):
 
 
 def plan_batches(windows: list[Window], batch_tokens: int) -> list[list[Window]]:
-    """Longest first, starting a new batch where that is cheaper than padding the rest."""
+    """Batches the longest first, and starts a new batch where that is cheaper than padding."""
     by_length: dict[int, list[Window]] = {}
     for window in sorted(windows, key=lambda window: -window.length):
         by_length.setdefault(window.length, []).append(window)
@@ -109,7 +109,7 @@ def plan_batches(windows: list[Window], batch_tokens: int) -> list[list[Window]]
 
 
 def uniforms(seed: int, doc: NDArray[np.int64], pos: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The control's random numbers in [0, 1): SplitMix64's finaliser over seed, doc and pos."""
+    """Gives the control's numbers in [0, 1): SplitMix64's finaliser over seed, doc and pos."""
     state = np.zeros(len(doc), np.uint64)
     for word in (np.uint64(seed), doc.astype(np.uint64), pos.astype(np.uint64)):
         state = state + word + np.uint64(0x9E3779B97F4A7C15)

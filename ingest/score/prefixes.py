@@ -18,7 +18,7 @@ class Branch(NamedTuple):
 
 
 def _shared(before: Window, window: Window) -> int:
-    """Zero if they share too little to gain by it."""
+    """Counts the tokens that two windows share, or gives 0 if they are too few to gain by."""
     if before.prefixed != window.prefixed:
         return 0
     if before.tokens[:_LEAST_SHARED].tobytes() != window.tokens[:_LEAST_SHARED].tobytes():

@@ -38,7 +38,7 @@ def _after(ready: Any, device: torch.device) -> Iterator[None]:
 
 
 def _fetch(values: Tensor) -> NDArray[Any]:
-    """Through pinned memory, which is fast but too scarce to hold rows until they are committed."""
+    """Copies through pinned memory, which is fast but too scarce to hold uncommitted rows."""
     pinned = torch.empty(values.shape, dtype=values.dtype, pin_memory=True)
     return pinned.copy_(values).numpy().copy()
 

@@ -121,7 +121,7 @@ class Scorer:
     def logits_in_order(
         self, index: int, windows: list[Window], wanted: list[ranges.Range]
     ) -> Iterator[Result]:
-        """For an engine with no separate head, whose logits for a whole block would not fit."""
+        """This is for an engine with no separate head, where a block's logits would not fit."""
         for window in self._sharing.separate_closings(windows):
             if len(window.scored) and _any_wanted([window], wanted):
                 batch = PaddedBatch([window])
@@ -143,7 +143,7 @@ class Scorer:
         return Scores(device, batch_tokens, arithmetic, results.finish(), heads)
 
     def _plan(self, windows: list[Window]) -> Iterator[tuple[list[Window], Callable[[], Batch]]]:
-        """The windows of each batch, and a function that makes it if it is wanted."""
+        """Gives the windows of each batch, and a function that makes it if it is wanted."""
         for group in self._sharing.groups(windows):
             branches, others = find_branches(group)
             if not (branches and all(engine.reads_trees() for engine in self.engines.values())):
@@ -199,7 +199,7 @@ class Scorer:
                 results.add(measure.column("closing"), batch.closed_rows[some], values)
 
     def closing(self, index: int, logits: Tensor) -> Tensor:
-        """The log of the mass that opens a word, from the logits after a document's last token."""
+        """Gives the log of the mass that opens a word after a document's last token."""
         no_gold = logits.new_zeros(len(logits), dtype=torch.int64)
         values = self._reducer.boundaries(logits, no_gold, self._classes[index])
         return values[:, LAYOUTS["boundaries"].index["opening"]].clamp(max=0)
@@ -212,7 +212,7 @@ class Scorer:
         gold: Tensor,
         uniform: Tensor,
     ) -> dict[Measure, Tensor]:
-        """From each model's states and logits at some rows."""
+        """Computes the measures from each model's states and logits at some rows."""
         found = {m: states[m.models[0]].float() for m in measures if m.kind in _OF_STATES}
         found |= {m: self._pair(m, logits, gold) for m in measures if m.kind == "pairs"}
         for index, own in logits.items():
@@ -229,7 +229,7 @@ class Scorer:
         return self._reducer.pairs(model, oracle, gold, shared, self._asked.support_floor)
 
     def _word_classes(self, index: int) -> Tensor:
-        """For every row of the head, which may be wider than the tokenizer."""
+        """Gives a class for every row of the head, which may be wider than the tokenizer."""
         classes = np.zeros(self.engines[index].width, np.int8)
         _, tokenizer, windowing = self._asked.readers[index]
         known = tokenizer.word_classes(windowing.turn_ends)[: len(classes)]

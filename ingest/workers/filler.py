@@ -21,7 +21,7 @@ from tailwh.warehouse.errors import TailwhError, first_line, missing_extra
 
 
 class Hardware(NamedTuple):
-    """Where the models will run. With workers, the device and the GPUs are those of one."""
+    """It says where the models will run. With workers, the device and the GPUs are those of one."""
 
     device: str
     gpus: list[devices.Gpu]
@@ -54,7 +54,7 @@ def choose_hardware(
 
 
 class Filled(NamedTuple):
-    """Rows that were made, and the seconds that they took once the models were loaded."""
+    """It counts the rows that were made, and the seconds that they took after the models loaded."""
 
     rows: int = 0
     seconds: float = 0.0
@@ -64,7 +64,7 @@ class Filled(NamedTuple):
 
 
 class _Progress:
-    """Of one job. Any thread may advance it."""
+    """It tracks the progress of one job. Any thread may advance it."""
 
     def __init__(self, job: Job, observer: Observer) -> None:
         self.job, self._observer, self._lock = job, observer, threading.Lock()
@@ -91,7 +91,7 @@ def _call(function: Callable[[], Any], _: Worker) -> Any:
 
 
 def _fill_alone(job: Job, probe: str, worker: Worker) -> int | str:
-    """In a worker. Returns the number of rows, or why it cannot reach the job's files."""
+    """This runs in a worker. Returns the number of rows, or why it cannot reach the job's files."""
     store = job.outputs[0].store
     try:
         if not store.read_many([probe]):

@@ -42,7 +42,10 @@ class Launcher(Protocol):
     count: int
 
     def gpus(self) -> list[Gpu]:
-        """Of one worker. They decide the dtype, which is part of a run's identity."""
+        """Gives the GPUs of one worker.
+
+        They decide the dtype, which is part of a run's identity.
+        """
 
     def launch(self, index: int, computation: Computation) -> Connection:
         """It does not wait for the worker to be up."""
@@ -90,7 +93,7 @@ class Pool:
             threading.Thread(target=self._look_after, args=[index], daemon=True).start()
 
     def map(self, calls: Iterable[Call]) -> Iterator[Any]:
-        """The results in order, so that adjacent rows are committed together."""
+        """Gives the results in order, so that adjacent rows are committed together."""
         pending: deque[Future[Any]] = deque()
         try:
             for call in calls:
@@ -124,7 +127,7 @@ class Pool:
                 self._failure.set_exception(error)
 
     def _serve(self, index: int) -> None:
-        """Until the worker dies or the pool closes."""
+        """Serves one worker until it dies or the pool closes."""
         connection, taken = self._connections[index], None
         try:
             connection.ask(Worker.wait_for_models)

@@ -19,7 +19,7 @@ _THREADS = min(6, os.cpu_count() or 1)  # each holds a part while it encodes tha
 
 
 class Rows(NamedTuple):
-    """Some rows of one output, ready to be committed."""
+    """It holds some rows of one output, ready to be committed."""
 
     output: Output
     tables: dict[str, pa.Table]
@@ -78,7 +78,10 @@ class Committer:
         commit_encoded(self._output.store, self._output.folder, files, summary)
 
     def _await_commits(self, left: int) -> None:
-        """Until only so many are under way. It raises the error of any that has failed."""
+        """Waits until only so many commits are under way.
+
+        It raises the error of any that has failed.
+        """
         while self._commits and (len(self._commits) > left or self._commits[0].done()):
             self._commits.popleft().result()
 

@@ -13,7 +13,7 @@ _HEAD_PIECE_BYTES = 2**24
 
 
 def quantise(states: NDArray[np.float32], piece: int) -> tuple[Columns, Columns]:
-    """The columns of `states` and of `state_ranges`. `piece` ties the first to the second."""
+    """Gives the columns of `states` and of `state_ranges`. `piece` ties the first to the second."""
     low = states.min(0)
     step = (states.max(0) - low) / np.float32(_STEPS)
     steps = np.rint((states - low) / np.where(step > 0, step, 1)).clip(0, _STEPS).astype("<u2")
@@ -27,7 +27,7 @@ def quantise(states: NDArray[np.float32], piece: int) -> tuple[Columns, Columns]
 
 
 def restore(states: pa.Table, state_ranges: pa.Table) -> NDArray[np.float32]:
-    """(rows, hidden size)"""
+    """Gives the states back as floats, in the shape (rows, hidden size)."""
     data = b"".join(states["state"].to_pylist())
     steps = np.frombuffer(data, "<u2").reshape(len(states), -1)
     which = np.searchsorted(state_ranges["piece"].to_numpy(), states["piece"].to_numpy())

@@ -23,7 +23,7 @@ _PLOT = "Draw the judge's loss against entropy, as .png, .svg or .pdf."
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateCommand(GenerationRequest):
-    """Its options: those of a generation, and a picture."""
+    """It has the options of a generation, and of a picture."""
 
     plot: Annotated[Path | None, Option(None, "FILE", _PLOT)] = None
 

@@ -27,7 +27,7 @@ def _show_warnings_briefly() -> None:
 
 
 def _drop_unwritten_output() -> None:
-    """Or Python would try again as it exits, and complain."""
+    """Without this, Python would try to write it again as it exits, and complain."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -34,7 +34,7 @@ def start_up_sql(session: Session) -> str:
 
 
 def _s3_access() -> tuple[str, dict[str, str]]:
-    """SQL for a temporary secret, and the environment that it reads: no credential touches disk."""
+    """Gives SQL for a temporary secret, and its environment: no credential touches disk."""
     import botocore.session
 
     aws = botocore.session.get_session()

@@ -25,7 +25,7 @@ _OUTPUT = {"format": Format, "output": OutputFile, "exact": Exact}
 
 @dataclass(frozen=True, kw_only=True)
 class WordsCommand(Request):
-    """Its options: those of an ingest, and where the table goes."""
+    """It has the options of an ingest, and says where the table goes."""
 
     unit: Annotated[
         str, Option(None, "UNIT", "nats or bits.", one_of("--unit", "nats", "bits"))
@@ -66,7 +66,7 @@ def words(request: WordsCommand, warehouse: str | None) -> None:
 
 
 def words_command() -> Callable[..., None]:
-    """The options of an ingest, then those of every command that prints a table."""
+    """The command has the options of an ingest, then those of every command that prints a table."""
     command = command_of(WordsCommand, words)
     shared = (
         Parameter(

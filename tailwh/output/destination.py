@@ -45,7 +45,7 @@ def _format(given: str | None, path: Path | None) -> str:
 
 @dataclass
 class Destination:
-    """Standard output or a file, with a format."""
+    """A destination is standard output or a file, with a format."""
 
     format: str | None
     path: Path | None = None
@@ -68,11 +68,11 @@ class Destination:
         return self.format == "jsonl" and header.get("Grain") == "run and document"
 
     def stream(self, statement: Statement) -> None:
-        """For results of any size."""
+        """Writes a result of any size."""
         self.write(statement, keep=False)
 
     def write(self, statement: Statement, *, keep: bool = True) -> Table:
-        """For a result that the caller needs too."""
+        """Writes a result that the caller needs too, and gives it back."""
         if self.format == "parquet":
             return self._write_parquet(statement, keep=keep)
         cursor = statement.cursor()

@@ -32,13 +32,13 @@ def require_writable(path: Path) -> None:
 
 
 def is_device(path: Path) -> bool:
-    """Such as /dev/stdout or a named pipe: what was written there cannot be taken back."""
+    """Says whether it is a device such as /dev/stdout or a pipe, where writing cannot be undone."""
     return path.exists() and not path.is_file()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary file that becomes `path` on success, so that a failure spoils no old result."""
+    """Gives a temporary file that becomes `path` on success, so a failure spoils no old result."""
     require_writable(path)
     if is_device(path):
         yield path

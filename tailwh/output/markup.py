@@ -56,7 +56,7 @@ def _markdown_row(cells: Iterable[str]) -> str:
 
 
 def markdown(columns: list[str], rows: Rows) -> Iterator[str]:
-    """Every column, at full precision."""
+    """Writes every column, at full precision."""
     yield _markdown_row(map(_markdown_text, columns)) + "|" + "---|" * len(columns) + "\n"
     for row in rows:
         yield _markdown_row(_markdown_text(plain(value)) for value in row)
@@ -106,7 +106,7 @@ def _alignment(column: ShortColumn) -> str:
 
 
 def latex(columns: list[ShortColumn]) -> Iterator[str]:
-    """A tabular, for \\input within the paper's own table and caption."""
+    """Gives a tabular, for \\input within the paper's own table and caption."""
     titles = [_latex_text(column.title) for column in columns]
     cells = [map(_latex_number if c.numeric else _latex_text, c.cells) for c in columns]
     lines = [" & ".join(row) + " \\\\\n" for row in (titles, *zip(*cells, strict=True))]

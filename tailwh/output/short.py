@@ -34,7 +34,7 @@ def _to_place(value: float, place: int, *, scientific: bool) -> str:
 
 
 def to_interval(estimate: Any, low: Any, high: Any) -> list[str]:
-    """All three, to the second digit of the margin of error."""
+    """Rounds all three to the second digit of the margin of error."""
     given = [estimate, low, high]
     if not all(value is not None and math.isfinite(value) for value in given) or low >= high:
         return [whole_text(value) for value in given]
@@ -47,7 +47,7 @@ def to_interval(estimate: Any, low: Any, high: Any) -> list[str]:
 
 
 def _holds(table: Table, names: list[str]) -> bool:
-    """Whether the first column can be the estimate that the other two bound."""
+    """Says whether the first column can be the estimate that the other two bound."""
     rows = table.select(names).rows
     if not all(map(is_numeric, rows)) or any(type(row[0]) is int for row in rows):
         return False
@@ -57,7 +57,7 @@ def _holds(table: Table, names: list[str]) -> bool:
 
 
 def _intervals(table: Table) -> dict[str, list[str]]:
-    """Each estimate's two ends. The main estimate stands before ci_low, and before any se."""
+    """Gives each estimate's two ends. The main estimate stands before ci_low, and before any se."""
     ends = {name: [f"{name}_ci_low", f"{name}_ci_high"] for name in table.columns}
     if "ci_low" in table.columns:
         before = [name for name in table.columns[: table.columns.index("ci_low")] if name != "se"]

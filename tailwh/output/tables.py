@@ -39,7 +39,7 @@ class Table:
         return Table(list(names), [tuple(row[index] for index in indices) for row in self.rows])
 
     def for_reading(self, names: str | None) -> "Table":
-        """The columns that an analysis's header lists, less those with nothing to show."""
+        """Gives the columns that an analysis's header lists, less those with nothing to show."""
         listed = [name.strip() for name in (names or "").split(",") if name.strip() in self.columns]
         if not listed:
             return self
@@ -56,7 +56,7 @@ class Table:
         return self.select(filled or listed)
 
     def relabelled(self, labels: Mapping[str, str]) -> "Table":
-        """With labels in place of runs' names."""
+        """Gives the table with labels in place of runs' names."""
         rows = (
             [
                 tuple(
@@ -72,7 +72,7 @@ class Table:
 
 
 def column_places(columns: Sequence[str], asked: Sequence[str] | None) -> list[int]:
-    """Where the columns that a user asked for stand. None asks for all."""
+    """Says where the columns that a user asked for stand. None asks for all."""
     if asked is None:
         return list(range(len(columns)))
     if not asked:
@@ -119,7 +119,7 @@ def whole_text(value: Any, column: str = "") -> str:
 
 
 def cell_text(value: Any, column: str = "") -> str:
-    """The same, with an ellipsis for the end of a long text."""
+    """Gives what `whole_text` does, with an ellipsis for the end of a long text."""
     text = whole_text(value, column)
     return text if len(text) <= CELL_CHARACTERS else text[: CELL_CHARACTERS - 1] + "…"
 

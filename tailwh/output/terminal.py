@@ -17,7 +17,7 @@ def inert(text: str) -> str:
 
 
 def visible(text: str) -> str:
-    """Also shows the spaces at either end, which tell ' the' from 'the'."""
+    """Makes text inert, and shows the spaces at either end, which tell ' the' from 'the'."""
     return re.sub(r"^\s+|\s+$", lambda match: "␣" * len(match[0]), inert(text))
 
 
@@ -26,7 +26,7 @@ def notice(message: str) -> None:
 
 
 def cause_of(error: OSError) -> str:
-    """In words, without the number."""
+    """Gives an error's cause in words, without its number."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full ({os.strerror(error.errno)})"
     return error.strerror or str(error)

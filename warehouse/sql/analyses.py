@@ -36,7 +36,7 @@ class Analysis:
 
     @property
     def columns(self) -> list[str]:
-        """Empty unless its header declares them."""
+        """Gives the output's columns, or an empty list unless the header declares them."""
         declared = declarations.output_columns(self.header)
         return [name for column in declared for name in column.names]
 
@@ -51,7 +51,10 @@ class Analysis:
 
     @property
     def relies_on_spectra(self) -> bool:
-        """Whether a run without them is worth a notice. Some read them only for a rare option."""
+        """Says whether a run without them is worth a notice.
+
+        Some read them only for a rare option.
+        """
         is_declared = "spectra" in self.required_views or bool({*SPECTRAL} & {*self.parameters})
         return is_declared or self.group == OWN_GROUP
 
@@ -132,7 +135,7 @@ def _takes_baseline(header: Mapping[str, str]) -> bool:
 def _completed(
     source: str, header: Mapping[str, str], taken: Collection[str]
 ) -> tuple[str, set[str]]:
-    """The query with all that the loader hands on, and the parameters that it then takes."""
+    """Gives the query with all that the loader hands on, and the parameters that it then takes."""
     sql, named = parsing.with_parameters(source, lambda name: identifier(f"${name}"))
     signatures = {n: ps for n, ps in vocabulary.signatures().items() if n not in taken}
 
@@ -180,8 +183,9 @@ def _from_query(name: str, group: str, source: str, taken: Collection[str] = ())
 def parse_user_file(
     stem: str, data: bytes, *, rename: bool = False, taken: Collection[str] = ()
 ) -> Analysis:
-    """One SELECT, named after its file, or one table macro. Anything more could harm the rest.
+    """Reads one SELECT, named after its file, or one table macro.
 
+    Anything more could harm the rest.
     `taken` are the names of the user's other analyses, which come before the vocabulary's.
     """
     try:
@@ -214,7 +218,7 @@ def built_in() -> dict[str, Analysis]:
 
 
 def built_in_macros() -> dict[str, list[str]]:
-    """The vocabulary, and each analysis's query and wrapper."""
+    """Gives the vocabulary, and each analysis's query and wrapper."""
     found = dict(vocabulary.definitions())
     for name, analysis in built_in().items():
         query, around = analysis.definitions
@@ -223,7 +227,7 @@ def built_in_macros() -> dict[str, list[str]]:
 
 
 def in_dependency_order(macros: Mapping[str, list[str]], users: Iterable[str]) -> list[str]:
-    """The macros that these pieces of SQL call, callees first. Each costs time to bind."""
+    """Gives the macros that these pieces of SQL call, callees first. Each costs time to bind."""
     by_lower = {name.lower(): name for name in macros}
     ordered: list[str] = []
     seen = set()

@@ -49,7 +49,7 @@ def _code(library: Library) -> str:
 
 
 def _files(store: Store) -> str:
-    """It changes with any file, and reads none."""
+    """Gives a mark that changes with any file, without reading one."""
     return digest([store.listing("manifests"), store.listing("parts")])
 
 

@@ -18,7 +18,7 @@ END"""
 
 
 def prompts_of(output: Output, samples: int) -> int | None:
-    """Its prompts with rows, counted as far as it matters: one, a few, or enough.
+    """Counts an output's prompts with rows, as far as it matters: one, a few, or enough.
 
     Gives None where the ledger cannot tell, so that the rows must be counted.
     """

@@ -72,7 +72,7 @@ def set_aside(path: Path) -> Path:
 
 @contextmanager
 def open_for_update(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    """In place, under DuckDB's own lock, so that nobody's table or log can be lost."""
+    """Opens it in place, under DuckDB's own lock, so that nobody's table or log can be lost."""
     ensure(path)
     try:
         connection = connect(path)

@@ -47,7 +47,7 @@ def output_columns(header: Mapping[str, str]) -> Iterator[Column]:
 
 
 def subtracted(header: Mapping[str, str]) -> list[str]:
-    """The columns from which a baseline's values are taken away."""
+    """Gives the columns from which a baseline's values are taken away."""
     estimates = [column.name for column in output_columns(header) if column.prefix is not None]
     return [*estimates, *listed(header, "Subtracted too")]
 

@@ -21,7 +21,7 @@ def _number(text: object) -> float | None:
 
 
 def number_in(label: object) -> float | None:
-    """The number in a label such as 1000, step1000, 70m or 1.4B."""
+    """Gives the number in a label such as 1000, step1000, 70m or 1.4B."""
     if (number := _number(label)) is not None:
         return number
     if match := _SIZED.fullmatch(str(label).lower()):
@@ -84,7 +84,7 @@ def _of_run(run: Output) -> dict[str, Any]:
 
 
 def of_runs(outputs: list[Output]) -> list[dict[str, Any]]:
-    """A row of `runs` for each run among these outputs."""
+    """Gives a row of `runs` for each run among these outputs."""
     runs = {output.run: output for output in outputs if output.kind == "tokens"}
     kinds = {(output.run, output.kind) for output in outputs}
     floors: dict[str, list[str]] = {name: [] for name in runs}

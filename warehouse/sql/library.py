@@ -57,7 +57,10 @@ class Library:
             self._taken.add(analysis.name.lower())
 
     def forget(self, name: str) -> None:
-        """One of the user's own. A built-in analysis that it displaced comes back."""
+        """Forgets one of the user's own analyses.
+
+        A built-in analysis that it displaced comes back.
+        """
         self.own.remove(name)
         del self.analyses[name]
         self.analyses = analyses.built_in() | self.analyses
@@ -80,7 +83,7 @@ class Library:
         return ours | {name: self.analyses[name].definitions for name in sorted(self.own)}
 
     def _working(self, macros: Mapping[str, list[str]], names: Iterable[str]) -> Iterator[str]:
-        """The macros that bind. The others are noted as broken."""
+        """Gives the macros that bind. The others are noted as broken."""
         connection = duckdb.connect()
         create(connection, views.definitions(self._outputs, empty=True))
         for name in names:
@@ -94,7 +97,7 @@ class Library:
                 yield name
 
     def checked_macros(self, taken: Collection[str] = ()) -> dict[str, list[str]]:
-        """Callees first."""
+        """Gives the macros that bind, each after those that it calls."""
         macros = self.macros(taken)
         calls = [f"{views.identifier(name)}(" for name in macros]
         names = analyses.in_dependency_order(macros, calls)

@@ -18,7 +18,7 @@ IN_BLOCKS = (
 
 
 def _briefly(found: Iterable[tuple[Output, str | None]], likewise: str) -> list[str]:
-    """A few in full, and then only the names."""
+    """Reports a few in full, and the rest only by name."""
     notices = [(output.label, notice) for output, notice in found if notice]
     if len(notices) <= _IN_FULL + 1:
         return [notice for _, notice in notices]
@@ -93,7 +93,7 @@ def _lacking(inventory: Inventory, runs: list[Output], kind: str, effect: str) -
 
 
 def about_gaps(inventory: Inventory, runs: list[Output], views: Collection[str]) -> list[str]:
-    """For runs that lack what these views show."""
+    """Gives notices for the runs that lack what these views show."""
     found = []
     if {"spectra", "_spectra", "vocabulary"} & {*views}:
         effect = "what needs them is left out, NULL or estimated from sampled tokens"
@@ -104,7 +104,7 @@ def about_gaps(inventory: Inventory, runs: list[Output], views: Collection[str])
 
 
 def about_floors(inventory: Inventory, outputs: list[Output]) -> list[str]:
-    """For each oracle that is compared with a version of itself, and has no noise floor here."""
+    """Gives a notice for each oracle that has a version of itself here, but no noise floor."""
     runs, found = inventory.runs, {}
     for pair in (o for o in outputs if o.run in runs and o.oracle_run in runs):
         run, oracle = runs[pair.run], runs[str(pair.oracle_run)]
@@ -125,7 +125,7 @@ def about_floors(inventory: Inventory, outputs: list[Output]) -> list[str]:
 
 
 def remarks(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
-    """What an analysis's result says about itself, to be said aloud."""
+    """Gives what an analysis's result says about itself, to be said aloud."""
     said: dict[str, None] = {}
     in_blocks = False
     for row in rows if {"warning", "in_blocks"} & set(columns) else ():

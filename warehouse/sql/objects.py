@@ -60,7 +60,7 @@ def macro(definition: str, comment: str = "") -> Object:
 
 
 def view_objects(selects: dict[str, str], outputs: Sequence[Output] = ()) -> list[Object]:
-    """The views, after the macros that they need."""
+    """Gives the views, after the macros that they need."""
     made = [Object("VIEW", n, f"VIEW {identifier(n)} AS {sql}") for n, sql in selects.items()]
     return [*map(macro, views.macros(outputs)), *made]
 

@@ -24,5 +24,5 @@ def identifier(name: str) -> str:
 
 
 def words(sql: str) -> set[str]:
-    """A search, not a parse: a name may stand in a string, as in query_table('tokens')."""
+    """This searches, not parses: a name may stand in a string, as in query_table('tokens')."""
     return set(re.findall(r"\w+", sql.lower()))

@@ -48,7 +48,7 @@ def reach(sql: str, library: Library, extra: Analysis | None = None) -> Reach:
 
 
 def only_reads(sql: str) -> bool:
-    """Whether running it a second time could change nothing."""
+    """Says whether running it a second time could change nothing."""
     try:
         statements = duckdb.extract_statements(sql)
     except duckdb.Error:

@@ -37,7 +37,7 @@ def _without_folders(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _trainings_named_by_folders(runs: list[Output]) -> set[str]:
-    """The values of the label `training` that tailwh made from a folder and a hash."""
+    """Gives the values of the label `training` that tailwh made from a folder and a hash."""
     found = set()
     for run in runs:
         label = str(run.ledger.notes.get("labels", {}).get("training"))
@@ -48,7 +48,7 @@ def _trainings_named_by_folders(runs: list[Output]) -> set[str]:
 
 
 class _Shared(Session):
-    """It stays so when it has to look at the warehouse again."""
+    """This session stays limited to what is shared when it has to look at the warehouse again."""
 
     def after_changes(self, wanted: set[str] | None) -> Session | None:
         later = super().after_changes(wanted)
@@ -71,7 +71,7 @@ def for_sharing(session: Session) -> Session:
 
 
 def left_behind(session: Session) -> list[str]:
-    """A notice, if analyses of the chosen runs would also read others."""
+    """Gives a notice, if analyses of the chosen runs would also read others."""
     read = {name for output in session.outputs for name in (output.run, output.oracle_run) if name}
     if others := sorted(read - {run.run for run in session.runs}):
         return [f"Some analyses also need {', '.join(others)}. Add those with --run."]

@@ -66,14 +66,17 @@ def entries() -> dict[str, Entry]:
 
 @cache
 def signatures() -> dict[str, list[str]]:
-    """The parameters of each macro that a call may leave to the loader."""
+    """Gives the parameters of each macro that a call may leave to the loader."""
     takers = (entry.macro for name, entry in entries().items() if name not in _FOR_THE_SHELL)
     return {macro.name: list(macro.parameters) for macro in takers}
 
 
 @cache
 def definitions() -> dict[str, list[str]]:
-    """What follows CREATE. A macro hands the shared parameters that it has on to its callees."""
+    """Gives what follows CREATE.
+
+    A macro hands the shared parameters that it has on to its callees.
+    """
     found = {}
     for name, (macro, _, _) in entries().items():
         own = {p: identifier(p) for p in macro.parameters if p in SHARED}

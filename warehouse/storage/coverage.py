@@ -7,7 +7,7 @@ from tailwh.warehouse.storage.outputs import Output
 
 
 def lags_behind(output: Output, runs: Mapping[str, Output]) -> Output | None:
-    """The run that has grown since this output was made from it, if there is one."""
+    """Gives the run that has grown since this output was made from it, if there is one."""
     ledger = output.ledger
     if output.oracle_run:
         both = [runs[name] for name in (output.run, output.oracle_run) if name in runs]

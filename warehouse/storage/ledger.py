@@ -36,7 +36,7 @@ class Commit:
 
     @property
     def rows(self) -> int:
-        """Fewer than its range has numbers, where those have holes."""
+        """The rows are fewer than the numbers in its range, where those have holes."""
         return int(self.summary.get("rows", self.end - self.start))
 
     def key(self, table: str) -> str:
@@ -102,7 +102,7 @@ class Ledger:
 
     @property
     def losses(self) -> list[Commit]:
-        """Damaged commits whose rows have not been recomputed."""
+        """Gives damaged commits whose rows have not been recomputed."""
         return [c for c in self.damaged if ranges.gaps(self.covered, c.start, c.end)]
 
     def starting_within(self, start: int, end: int) -> list[Commit]:
@@ -110,7 +110,7 @@ class Ledger:
         return self.live[first:last]
 
     def read(self, commit: Commit, table: str) -> bytes | None:
-        """None if the file has been altered."""
+        """Gives the file's contents, or None if it has been altered."""
         data = self.store.read(commit.key(table))
         intact = xxhash.xxh3_128_hexdigest(data) == commit.summary["files"][table]["xxh3_128"]
         return data if intact else None
@@ -120,12 +120,12 @@ class Ledger:
 
     @cached_property
     def _unbroken(self) -> tuple[int, int]:
-        """The number at which the first gap begins, and how many rows lie before it."""
+        """Gives the number at which the first gap begins, and how many rows lie before it."""
         end = self.covered[0][1] if self.covered and self.covered[0][0] == 0 else 0
         return end, sum(commit.rows for commit in self.live if commit.end <= end)
 
     def holds(self, limit: int | None) -> bool:
-        """Whether it has the corpus's first `limit` rows, or all of them."""
+        """Says whether it has the corpus's first `limit` rows, or all of them."""
         end, rows = self._unbroken
         if self.end is not None and end >= self.end:
             return True
@@ -136,7 +136,7 @@ class Ledger:
         return self.holds(self.limit)
 
     def raised_limit(self, limit: int | None) -> int | None:
-        """A row number that no commit goes beyond."""
+        """Gives a row number that no commit goes beyond."""
         return None if limit is None else max([limit, *(commit.end for commit in self.commits)])
 
     def ask_for(self, limit: int | None) -> None:
@@ -161,18 +161,18 @@ class Ledger:
             self.limit = limit
 
     def add_notes(self, **notes: Any) -> None:
-        """Facts about an output that may change, unlike its manifest."""
+        """Stores facts about an output that may change, unlike its manifest."""
         if self.notes | notes != self.notes:
             self.notes |= notes
             self.store.write(f"{self.folder}/notes.json", encode_json(self.notes))
 
     def add_stop(self, limit: int, number: int) -> None:
-        """The row number at which a limit falls, which took tokenising to find."""
+        """Stores the row number at which a limit falls, which took tokenising to find."""
         self.stops[str(limit)] = number
         self.store.write(f"{self.folder}/stops.json", encode_json(self.stops))
 
     def set_end(self, number: int) -> None:
-        """The row number at which the corpus ends. With holes, it is more than the rows."""
+        """Stores the row number at which the corpus ends. With holes, it is more than the rows."""
         if number != self.end:
             self.store.write(f"{self.folder}/end.json", encode_json({"rows": number}))
             self.end = number

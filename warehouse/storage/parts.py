@@ -67,7 +67,7 @@ def _take(column: pa.Array, rows: Any) -> pa.Array:
 
 
 def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
-    """One at a time, so that each reuses the memory of the one before."""
+    """Gives the row groups one at a time, so that each reuses the memory of the one before."""
     if "tier" not in table.column_names:
         yield table
         return
@@ -145,7 +145,7 @@ def read_part(
 
 
 def combine_summaries(summaries: list[dict[str, Any]]) -> dict[str, Any]:
-    """The summary of adjacent parts taken as one."""
+    """Gives the summary of adjacent parts taken as one."""
     return {
         **summaries[0],
         "end": summaries[-1]["end"],

@@ -13,7 +13,7 @@ def of_partition(index: int) -> Range:
 
 
 def joins(end: int, start: int) -> bool:
-    """Whether two parts may become one. None spans partitions, so that each can be counted."""
+    """Says whether two parts may become one. None spans partitions, so that each can be counted."""
     return end == start and start % PARTITION_ROWS != 0
 
 
@@ -28,7 +28,7 @@ def merge(ranges: Iterable[Range]) -> list[Range]:
 
 
 def gaps(covered: Sequence[Range], start: int, end: int) -> list[Range]:
-    """The parts of [start, end) outside `covered`, which is sorted and disjoint."""
+    """Gives the parts of [start, end) outside `covered`, which is sorted and disjoint."""
     missing = []
     for index in range(bisect_right(covered, start, key=lambda r: r[1]), len(covered)):
         low, high = covered[index]
@@ -41,7 +41,7 @@ def gaps(covered: Sequence[Range], start: int, end: int) -> list[Range]:
 
 
 def within(covered: Sequence[Range], start: int, end: int) -> list[Range]:
-    """The parts of [start, end) inside `covered`, which is sorted and disjoint."""
+    """Gives the parts of [start, end) inside `covered`, which is sorted and disjoint."""
     return gaps(gaps(covered, start, end), start, end)
 
 
@@ -50,7 +50,10 @@ def size(ranges: Iterable[Range]) -> int:
 
 
 def best_cover(ranges: Sequence[Range]) -> list[int]:
-    """Indices of disjoint ranges that cover the most rows; on a tie the fewest, then the first."""
+    """Gives the indices of disjoint ranges that cover the most rows.
+
+    On a tie it takes the fewest ranges, and then the first.
+    """
     order = sorted(range(len(ranges)), key=lambda index: ranges[index][1])
     ends = [ranges[index][1] for index in order]
     best = [(0, 0)]  # (rows, minus ranges used) with the first n of `order` to choose from

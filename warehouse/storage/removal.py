@@ -10,7 +10,7 @@ _SLUG = re.compile(r"[a-z0-9-]+-[0-9a-f]{8}")
 
 
 def _keys_of(store: Store, slug: str) -> list[str]:
-    """The files of a run, of its other outputs, and of pairs in which it is the oracle."""
+    """Gives the files of a run, of its other outputs, and of pairs in which it is the oracle."""
     as_oracle = "+" + slug.rpartition("-")[2]
     keys = []
     for folder in ("manifests", "parts"):

@@ -44,7 +44,7 @@ class Store(ABC):
         return FileLock(self.local_folder / "locks" / f"{digest(name)}.lock")
 
     def read_many(self, keys: list[str]) -> dict[str, bytes]:
-        """The contents of those keys that exist."""
+        """Gives the contents of those keys that exist."""
         found = {}
         for key in keys:
             with suppress(FileNotFoundError):
@@ -53,7 +53,7 @@ class Store(ABC):
 
     @abstractmethod
     def listing(self, folder: str) -> dict[str, Stat]:
-        """Every file below a folder."""
+        """Gives every file below a folder."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...

@@ -49,7 +49,7 @@ def _was_reached(ledger: Ledger, row: int) -> bool:
 
 
 def mergeable(ledger: Ledger) -> list[list[Commit]]:
-    """Groups of adjacent parts that fit one compact part."""
+    """Gives groups of adjacent parts that fit one compact part."""
     groups: list[list[Commit]] = []
     group_bytes = group_rows = 0
     for commit in ledger.live:

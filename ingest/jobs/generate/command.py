@@ -101,7 +101,10 @@ class Generation:
         return self._outcome
 
     def _open(self, stack: ExitStack) -> list[Reader]:
-        """Reads the prompts and gives the judges. All that can be refused is, before any work."""
+        """Reads the prompts and gives the judges.
+
+        Whatever can be refused is refused before any work.
+        """
         request, observer, as_ingest = self._request, self._observer, self._request.as_ingest()
         uses_workers = request.workers or request.ray
         models = (

@@ -23,7 +23,7 @@ DRAWN = Measure("ids", (0,))  # the samples' tokens, which are no output of thei
 
 
 class DrawTask(NamedTuple):
-    """Consecutive samples of one sampler, and what to measure on them."""
+    """A task names consecutive samples of one sampler, and what to measure on them."""
 
     first: int
     prompts: list[Ints]  # of each sample
@@ -96,7 +96,7 @@ class _Drawer:
         return self._scorer.finish(results, begun, min(done, self._fitting(task.prompts)))
 
     def _fitting(self, prompts: list[Ints]) -> int:
-        """How many samples to draw at a time."""
+        """Says how many samples to draw at a time."""
         asked, spare = self._asked, self._scorer.spare_bytes
         if spare is None or not asked.may_shrink:
             return self._most

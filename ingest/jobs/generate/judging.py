@@ -32,7 +32,10 @@ def reads_same_ids(model: Reader, judge: Reader) -> bool:
 
 
 def _needed(judge: Reader, model: Reader, prompts: list[Prompt], new_tokens: int) -> int:
-    """The judge's tokens in the longest prompt and a sample. With another tokenizer, about."""
+    """Counts the judge's tokens in the longest prompt and a sample.
+
+    For another tokenizer this is an estimate.
+    """
     skipped, prefix = len(model.windowing.prefix), len(judge.windowing.prefix)
     if reads_same_ids(model, judge):
         return prefix + max(len(prompt.ids) for prompt in prompts) - skipped + new_tokens

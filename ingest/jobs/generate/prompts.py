@@ -33,7 +33,10 @@ def _splits_a_character(sequence: TokenSequence, starts: Ints, row: int) -> bool
 
 
 def _asked_messages(document: Document) -> int:
-    """All but a last reply. One that is part of the prompt's own field is no reply."""
+    """Counts all messages but a last reply.
+
+    One that is part of the prompt's own field is no reply.
+    """
     messages = document.messages or []
     is_answered = messages and messages[-1]["role"] == "assistant"
     return max(len(messages) - bool(is_answered), document.prompt_messages or 0)
@@ -52,7 +55,7 @@ class Prompts:
         self._silent = Sequencer(tokenizer, windowing, lambda _: None)
 
     def _beginning(self, sequence: TokenSequence) -> int:
-        """How many ids make the prompt of a plain text. It ends with a whole character."""
+        """Says how many ids make the prompt of a plain text. It ends with a whole character."""
         tokens = PROMPT_TOKENS if self._asked is None else self._asked
         cut = len(self._reader.windowing.prefix) + tokens
         if cut >= len(sequence.ids):
@@ -134,7 +137,7 @@ class Prompts:
                 yield prompt._replace(meta=document.meta)
 
     def continued(self, prompts: list[Prompt], continuations: list[Ints]) -> list[TokenSequence]:
-        """As an ingest of the same ids would make them."""
+        """Joins prompts with their continuations, as an ingest of the same ids would."""
         skipped = len(self._reader.windowing.prefix)
         documents = [
             Document("", None, prompt.meta, ids=ids, prompt_ids=prompt.ids[skipped:])

@@ -83,7 +83,7 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
         return [] if self.judge is None else [self.judge]
 
     def as_ingest(self) -> Request:
-        """The options that the two commands share, for the model and its oracle."""
+        """Gives the options that the two commands share, for the model and its oracle."""
         names = {field.name for field in fields(self)} & {field.name for field in fields(Request)}
         return Request(**{name: getattr(self, name) for name in names})
 

@@ -47,7 +47,7 @@ class Text:
 
 
 def rows_per_sample(run: Output) -> int:
-    """The row numbers that each sample has to itself."""
+    """Gives the row numbers that each sample has to itself."""
     manifest = run.manifest
     usual = manifest["new_tokens"] * (_TOKENS_PER_TOKEN if manifest.get("judged_run") else 1)
     return int(manifest.get("rows_per_sample", usual))

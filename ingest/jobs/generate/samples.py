@@ -45,7 +45,7 @@ def _asked(outputs: Outputs, samples: int, shard: Shard) -> list[Range]:
 
 
 def _batches(samples: int, shard: Shard, size: int) -> Iterator[Range]:
-    """They never depend on what is stored, so a resumed run repeats itself."""
+    """The batches never depend on what is stored, so a resumed run repeats itself."""
     for start, end in shard.samples(samples):
         yield from ((first, min(first + size, end)) for first in range(start, end, size))
 

@@ -29,7 +29,7 @@ def _is_triple(entry: Any) -> bool:
 
 
 def own_id(entry: Any) -> Any:
-    """None if it states none."""
+    """Gives the id that the entry states, or None."""
     if isinstance(entry, dict):
         # vLLM maps the ids of the token and its rivals to entries.
         if "logprob" not in entry and "prob" not in entry:
@@ -59,7 +59,7 @@ def _spelling(entry: Any) -> bytes | None:
 
 
 def ids_of(entries: list[Any], lexicon: Lexicon, where: str) -> list[Any]:
-    """For a record that has no list of ids."""
+    """Takes the ids from the entries, for a record that has no list of ids."""
     ids = list(map(own_id, entries))
     for index in (index for index, found in enumerate(ids) if found is None):
         if (spelling := _spelling(entries[index])) is None:
@@ -108,7 +108,7 @@ def _is_logprob(value: Any) -> bool:
 def values_of(
     entries: list[Any], ids: Ints, wanted: Mask, rivals: list[Any], where: str, field: str
 ) -> Values:
-    """NaN where no value is wanted, whatever stands there."""
+    """Gives the entries' values, with NaN wherever none is wanted, whatever stands there."""
     values, places = np.full(len(ids), np.nan, np.float32), np.flatnonzero(wanted).tolist()
     found, listed = [], ids.tolist()
     for index in places:

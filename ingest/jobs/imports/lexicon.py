@@ -60,7 +60,7 @@ class Lexicon:
         return b"".join(self._spellings(ids)).decode(errors="replace")
 
     def ends_characters(self, ids: Ints) -> list[bool]:
-        """For each token, whether the text up to it ends in a whole character."""
+        """Says for each token whether the text up to it ends in a whole character."""
         decoder, found = codecs.getincrementaldecoder("utf-8")("replace"), []
         for spelling in self._spellings(ids):
             decoder.decode(spelling)
@@ -68,7 +68,7 @@ class Lexicon:
         return found
 
     def encodings(self, prompt: Any, tools: Any) -> list[list[int]]:
-        """The ids that a server may have made of a text or of messages."""
+        """Gives the ids that a server may have made of a text or of messages."""
         tokenizer = self.original
         if isinstance(prompt, str):
             return [tokenizer.encode(prompt, add_special_tokens=add) for add in (True, False)]

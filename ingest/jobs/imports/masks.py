@@ -24,7 +24,7 @@ def _read(fields: Fields, name: str, *sizes: int) -> Mask:
 
 
 def drawn(fields: Fields, names: list[str], prompt: int, reply: int) -> Mask:
-    """For each id of the reply, whether every mask has a 1 there."""
+    """Says for each id of the reply whether every mask has a 1 there."""
     found = np.ones(reply, bool)
     for name in names:
         mask = _read(fields, name, reply, prompt + reply)
@@ -48,7 +48,10 @@ def _unmarked_padding(prompt: Ints, lexicon: Lexicon, where: str) -> int:
 
 
 def unpadded(fields: Fields, prompt: Ints, reply: int, lexicon: Lexicon | None) -> Mask:
-    """For the prompt and then the reply. With a lexicon, left padding needs no mask."""
+    """Marks the ids that are not padding, in the prompt and then the reply.
+
+    With a lexicon, left padding needs no mask.
+    """
     size = len(prompt)
     found, is_marked = np.ones(size + reply, bool), False
     if first_of(fields, ["attention_mask"]):

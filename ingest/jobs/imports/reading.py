@@ -73,7 +73,7 @@ class Reading:
         return fields.take_list(name, "", "numbers")
 
     def _prompt(self, fields: Fields) -> Ints | None:
-        """None if the record has none."""
+        """Gives the prompt's ids, or None if the record has none."""
         where, count = fields.where, _count(fields, PROMPT_COUNTS)
         name = first_of(fields, self._names.prompts)
         if name and (name != "prompts" or not isinstance(fields.peek(name), str)):
@@ -90,7 +90,7 @@ class Reading:
         return None
 
     def _possible_prompts(self, fields: Fields) -> list[list[Any]]:
-        """Each counts only if it is as long as the engine says that the prompt was."""
+        """A candidate counts only if it is as long as the engine says that the prompt was."""
         found = []
         if isinstance(entries := value_of(fields, PROMPT_VALUES[1]), list):
             found.append(list(map(own_id, entries)))
@@ -150,7 +150,7 @@ class Reading:
         return ids, entries, np.ones(len(ids), bool)
 
     def _reply_document(self, fields: Fields) -> tuple[Document, Ints | None]:
-        """Also the ids that the engine's count of the reply should cover, if it should."""
+        """Gives the document, and any ids that the engine's count of the reply should cover."""
         name, entries = self._entries(fields)
         if not name:
             self._count_prompt_values(fields)
@@ -209,7 +209,7 @@ class Reading:
         listed: Mask,
         name: str,
     ) -> Document:
-        """Its values are NaN at the ids that are only context."""
+        """The document's values are NaN at the ids that are only context."""
         before = _NO_IDS if prompt is None else prompt
         if self._request.mask_field:
             fields.require(self._request.mask_field, "--mask-field")

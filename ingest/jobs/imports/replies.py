@@ -17,7 +17,7 @@ UNNAMED = "choices that the field options do not name"
 
 
 def plain(value: Any) -> Any:
-    """An engine's Python objects, such as vLLM's RequestOutput and Logprob, as their JSON."""
+    """Turns an engine's objects, such as vLLM's RequestOutput and Logprob, into their JSON."""
     if isinstance(value, _SCALARS) or hasattr(value, "tolist"):
         return value
     if isinstance(value, Mapping):
@@ -33,7 +33,7 @@ def plain(value: Any) -> Any:
 
 
 def first_of(fields: Fields, names: Iterable[str]) -> str | None:
-    """The first of these fields that is there and not null."""
+    """Gives the first of these fields that is there and not null."""
     keys = {str(key).strip().casefold() for key in fields.rest}
     for name in names:
         wanted = name.strip().casefold()
@@ -114,7 +114,10 @@ def _rows(fields: Fields, names: Names) -> list[Fields]:
 
 
 def replies_of(fields: Fields, names: Names, left_out: Counter[str]) -> Iterator[list[Fields]]:
-    """Those of each response. `fields` itself comes back where it is one reply as it stands."""
+    """Gives the replies of each response.
+
+    `fields` itself comes back where it is one reply as it stands.
+    """
     listed = fields.rest.get("")
     if isinstance(listed, list) and all(isinstance(item, Mapping) for item in listed):
         for number, item in enumerate(listed):  # SGLang answers n=3 with three responses

@@ -91,7 +91,7 @@ class _DerivedView:
 
     @property
     def candidate(self) -> Output | None:
-        """The stored view, if the same code made it."""
+        """Gives the stored view, if the same code made it."""
         is_same = self._earlier and self._earlier.manifest["function"] == self._function_id
         return self._earlier if is_same else None
 
@@ -101,7 +101,7 @@ class _DerivedView:
         stored.ask_for_rows(output, self._run)
 
     def require(self, types: Types) -> None:
-        """That it has these columns. The first call claims it."""
+        """Requires the view to have these columns. The first call claims it."""
         if not self._claims.outputs:
             if self._earlier:
                 self._notify(f"The function has changed, so {self._earlier.label} is made again.")

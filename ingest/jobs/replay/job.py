@@ -40,7 +40,7 @@ class ReplayTask(NamedTuple):
 
 
 def _spills(replays: list[Replay]) -> bool:
-    """Whether two models would be needed at once."""
+    """Says whether two models would be needed at once."""
     return sum(replay.reader is not None for replay in replays) > 1
 
 
@@ -52,7 +52,7 @@ class Replaying(ABC):
 
     @abstractmethod
     def reducer(self, notify: Notify) -> Reduce:
-        """What turns a chunk of logits into values."""
+        """Gives the function that turns a chunk of logits into values."""
 
     def load(self, stack: ExitStack, notify: Notify, advance: Advance) -> Callable[..., Scores]:
         stack.enter_context(full_precision())
@@ -166,7 +166,7 @@ class ReplayJob(Job):
                 yield Work(task, partial(self._rows, unit))
 
     def divide(self, workers: int) -> Iterator[Job]:
-        """One part each, since every part loads the models again."""
+        """Gives each worker one part, since every part loads the models again."""
         for shard in self._shard.divide(workers):
             part = copy.copy(self)
             part._shard = shard

@@ -11,7 +11,7 @@ _AS_IN_INGEST = {field.name: option for field, option in declared(Request)}
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayRequest(Options):
-    """Where and how a stored run's distributions are computed again."""
+    """The request says where and how a stored run's distributions are computed again."""
 
     device: Annotated[str | None, _AS_IN_INGEST["device"]] = None
     shard: Annotated[tuple[int, int], _AS_IN_INGEST["shard"]] = (0, 1)

@@ -52,7 +52,7 @@ class Logits:
         return self.project(devices.upload(self.states.take(rows), self.device))
 
     def require(self, logits: Tensor, keys: Any) -> None:
-        """That they give the stored log-probabilities."""
+        """Requires these logits to give the stored log-probabilities."""
         gold = devices.upload(keys["token_id"].copy(), logits.device)
         ours = logits.log_softmax(1).gather(1, gold[:, None])[:, 0].cpu().numpy()
         differing = ours != keys["gold_logprob"]  # both may be −inf
@@ -100,7 +100,10 @@ def _scored(scorer: Scorer, blocks: Iterator[Block], wanted: list[Range]) -> Ite
 
 @dataclass(frozen=True)
 class Replay:
-    """How a run's distributions can be had again. It has either `states` or a `reader`."""
+    """A replay says how a run's distributions can be had again.
+
+    It has either `states` or a `reader`.
+    """
 
     run: Output
     states: Output | None
@@ -140,7 +143,7 @@ class Replay:
     def spill(
         self, rows: list[Ints], device: str, stack: ExitStack, notify: Notify, advance: Advance
     ) -> Logits:
-        """As `open`, but only the head stays in memory: the states wait on disk."""
+        """Works as `open` does, but only the head stays in memory: the states wait on disk."""
         wanted = ranges.merge((int(some[0]), int(some[-1]) + 1) for some in rows)
         with ExitStack() as loaded:
             logits = self.open(wanted, device, loaded, notify)
@@ -163,7 +166,7 @@ class Replay:
 def _reader_of(
     run: Output, gpus: list[devices.Gpu], trust_remote_code: bool, observer: Observer
 ) -> Reader:
-    """The run's model, if it can still be had."""
+    """Gives the run's model, if it can still be had."""
     manifest = run.manifest
     if role(manifest) == "imported":
         raise TailwhError(
@@ -210,7 +213,7 @@ def replay_of(
     trust_remote_code: bool,
     observer: Observer,
 ) -> Replay:
-    """From its states if they have these rows and the head, which is stored with the first row."""
+    """Uses the run's states if they have these rows and the head, stored with the first row."""
     states = Inventory(run.store).companions(run.run).get("states")
     if states and not any(ranges.gaps(states.ledger.covered, *span) for span in [(0, 1), *wanted]):
         return Replay(run, states, None)

@@ -27,7 +27,7 @@ def label_of(outputs: Outputs) -> str:
 
 
 def missing(outputs: Outputs, asked: list[Range]) -> Wanted:
-    """By the ledgers as they are now."""
+    """Gives the rows that the outputs lack, by the ledgers as they are now."""
     covered = {measure: output.reloaded().ledger.covered for measure, output in outputs.items()}
     gaps = {m: [gap for span in asked for gap in ranges.gaps(covered[m], *span)] for m in outputs}
     return {measure: own for measure, own in gaps.items() if own}

@@ -89,7 +89,7 @@ class Ingest:
                 )
 
     def _groups(self, outputs: Outputs) -> list[list[int]]:
-        """The models that are loaded together. An oracle runs again for each group."""
+        """Groups the models that are loaded together. An oracle runs again for each group."""
         indices = list(dict.fromkeys(measure.models[0] for measure in outputs))
         if self._request.oracle is None:
             return [[index] for index in indices]
@@ -195,7 +195,7 @@ class Ingest:
         return GivenJob(outputs, self._readers, [(0, end)], blocks, rows, marks)
 
     def _tell_costs(self, job: CorpusJob | GivenJob, with_states: dict[int, Output]) -> None:
-        """Before the wait for them begins."""
+        """Tells the user what the job will cost, before the wait begins."""
         model, hardware, notify = self._readers[0].model, self._hardware, self._observer.notice
         by_default = self._request.dtype is None and model.source and model.dtype == "float32"
         on_gpu = devices.kind_of(hardware.device) == "cuda"
@@ -210,7 +210,7 @@ class Ingest:
 def ingest_sides(
     store: Store, request: Request, corpora: list[Corpus], observer: Observer
 ) -> Outcome:
-    """The good sentences of minimal pairs, then the bad ones, whose runs name their partners."""
+    """Scores minimal pairs' good sentences, then the bad ones, whose runs name their partners."""
     names = (request.name and f"{request.name}-{side}" for side in ("good", "bad"))
     good, bad = (
         Ingest(store, replace(request, name=name), corpus, observer).run()

@@ -30,7 +30,7 @@ def _count(reader: Reader, partition: Corpus, most: int) -> Count:
 
 
 def _finished_partitions(run: Output) -> dict[int, int]:
-    """The rows of each."""
+    """Gives the number of rows in each finished partition."""
     ledger, counts = run.reloaded().ledger, dict[int, int]()
     for commit in ledger.live:
         index = commit.start // PARTITION_ROWS
@@ -134,7 +134,7 @@ class CorpusJob(Job):
         return wanted
 
     def _weights(self) -> list[float]:
-        """Of the partitions within the limit. Every shard must come to the same figures."""
+        """Weighs the partitions within the limit. Every shard must come to the same figures."""
         last, rows = divmod(self._end - 1, PARTITION_ROWS)
         weights: list[float] = list(self._sizes[: last + 1])
         if self._limit and 0 < last < len(weights):
@@ -154,7 +154,7 @@ class CorpusJob(Job):
         return [portion for portion in portions if self._wanted(portion.partition)]
 
     def _partition(self, index: int) -> tuple[Corpus, int]:
-        """Its documents, and the number of the first."""
+        """Gives a partition's documents, and the number of the first."""
         if index in self._partitions:
             return self._partitions[index]
         return self._corpus.part(index), self._corpus.partitions[index].first_doc
@@ -165,7 +165,7 @@ class CorpusJob(Job):
     def _blocks(
         self, planner: Planner, index: int, wanted: Wanted, notify: Notify
     ) -> Iterator[Block]:
-        """From a document that lets planning rebuild the first block with work, whole."""
+        """Plans from a document early enough to rebuild the whole of the first block with work."""
         origin, first_missing = index * PARTITION_ROWS, min(gaps[0][0] for gaps in wanted.values())
         latest = (first_missing - planner.windowing.context) // self._block_rows * self._block_rows
         known = [
@@ -224,7 +224,7 @@ class CorpusJob(Job):
         next(iter(partition.source.records()), None)
 
     def total_rows(self) -> int | None:
-        """About those of a finished output."""
+        """Estimates how many rows a finished output will have."""
         self._sample()
         return self._estimated_rows()
 

@@ -72,7 +72,7 @@ def _add_products(
 def _next_keys(
     depths: Ints, ends: Ints, start: int, first: int, end: int, least_depth: int
 ) -> tuple[int, int]:
-    """The start and count of the next adjacent keys that a query from `first` to `end` may see."""
+    """Finds the start and count of the next adjacent keys that these queries may see."""
     while start < first and (ends[start] <= first or depths[start] < least_depth):
         start = ends[start] if ends[start] <= first else start + 1
     stop = start
@@ -188,14 +188,17 @@ def takes(query: Tensor, key: Tensor, value: Tensor) -> bool:
 
 
 def applies(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    """Whether it gains on torch's kernel for a plain sequence."""
+    """Says whether it gains on torch's kernel for a plain sequence."""
     return takes(query, key, value) and query.shape[2] >= CPU_ATTENTION_FROM
 
 
 def attend(
     query: Tensor, key: Tensor, value: Tensor, scale: float, window: int, tree: Tree | None = None
 ) -> Tensor:
-    """All are (batch, heads, length, size). A query sees itself and window − 1 keys before."""
+    """All tensors are (batch, heads, length, size).
+
+    A query sees itself and window − 1 keys before.
+    """
     out, length = query.new_empty(query.transpose(1, 2).shape), query.shape[2]
     shape = (tree.depths, tree.ends) if tree else (np.arange(length), np.full(length, length))
     threads()

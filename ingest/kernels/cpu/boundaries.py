@@ -31,7 +31,7 @@ def _by_class(classes: Any, inside: Any, opens: Any, ends: Any) -> Any:
 
 @compiled
 def _log_weights(logits: Floats, classes: Floats, top: float) -> tuple[float, float, float]:
-    """ln Σ exp(logit − top) for each class, summed from its own largest so that none underflows."""
+    """Gives ln Σ exp(logit − top) for each class, summed from its own largest against underflow."""
     m0 = m1 = m2 = splat(-np.inf)
     for j in range(0, len(logits), WIDTH):
         x, kind = load(logits, j), load(classes, j)

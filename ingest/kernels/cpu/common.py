@@ -41,13 +41,13 @@ def aligned(size: int, value: float) -> Floats:
 
 @compiled
 def scratch_row(width: int) -> Floats:
-    """Padded to whole blocks with −inf, so that no later loop has a ragged end."""
+    """Gives a row padded to whole blocks with −inf, so that no later loop has a ragged end."""
     return aligned((width + BLOCK - 1) // BLOCK * BLOCK, -np.inf)
 
 
 @inlined
 def exp(x: Any) -> Any:
-    """For x from −87 to 0, within about 2e-7: 2ⁿ times a Taylor series of the remainder."""
+    """Gives exp(x) for x from −87 to 0, within about 2e-7, as 2ⁿ times a Taylor series."""
     n = ceiling(fused(x, 1.4426950408889634, -0.5))
     r = fused(n, 2.1219444005469057e-4, fused(n, -0.693359375, x))  # ln 2, in two pieces
     series = fused(fused(fused(r, 1 / 720, 1 / 120), r, 1 / 24), r, 1 / 6)
@@ -114,7 +114,10 @@ def exponentiate(
 
 @compiled
 def _floor_for(count: int, lanes: Floats, top: Any) -> Any:
-    """A value that at least `count` logits reach, if any is near the top. Higher is only faster."""
+    """Finds a value that at least `count` logits reach, if any is near the top.
+
+    A higher value would only be faster.
+    """
     floor, step = np.float32(-np.inf), np.float32(16)
     guess = np.float32(top - 2 * step)
     for _ in range(10):

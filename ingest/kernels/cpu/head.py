@@ -34,7 +34,10 @@ _DEPTH = 256  # products summed at a time, which keeps the rounding as small as 
 
 @inlined
 def _add_tile(tile: Floats, at: int, panel: Floats, origin: int, depth: int, sums: Floats) -> None:
-    """sums[r, c] += Σₖ tile[k, r] · panel[k, c]. Offsets, as slices cost threads a shared count."""
+    """Adds Σₖ tile[k, r] · panel[k, c] to sums[r, c].
+
+    It takes offsets, since slices would cost the threads a shared count.
+    """
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = e0 = e1 = f0 = f1 = splat(0)
     for k in range(depth):
         u, v = load(panel, origin + k * _PANEL), load(panel, origin + k * _PANEL + WIDTH)
@@ -89,7 +92,7 @@ def _multiply(tiles: Floats, panels: Floats, out: Floats, parts: int) -> None:
 
 
 def _interleave(matrix: Tensor, rows: int) -> Floats:
-    """Groups of rows, each stored column by column. Zeros fill the last group."""
+    """Lays out groups of rows, each stored column by column. Zeros fill the last group."""
     if matrix.dtype == torch.bfloat16:  # two columns pass as one
         pairs = matrix.contiguous().view(-1).view(torch.int32)
         matrix = pairs.view(len(matrix), matrix.shape[1] // 2)
@@ -117,7 +120,10 @@ def onednn_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Ten
 
 
 def packed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor] | None:
-    """From rows of the weight's dtype to float32. None where no kernel gains on torch's matmul."""
+    """Gives a linear layer from rows of the weight's dtype to float32.
+
+    It gives None where no kernel gains on torch's matmul.
+    """
     kernels = {"AVX2": _panel_linear, "AVX512": onednn_linear}
     kernel = None
     if weight.dtype == torch.float32:

@@ -27,7 +27,7 @@ def _prefers_onednn() -> bool:
 
 @cache
 def _lacks_instructions(dtype: torch.dtype) -> bool:
-    """Then oneDNN does not take that dtype."""
+    """Says whether the CPU lacks the instructions without which oneDNN refuses this dtype."""
     if not has_avx():
         return False
     if dtype == torch.bfloat16:

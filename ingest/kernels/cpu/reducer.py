@@ -16,7 +16,7 @@ from tailwh.ingest.kernels.layout import LAYOUTS, Reducer
 
 
 def threads() -> int:
-    """torch's count, which knows of OMP_NUM_THREADS and of a worker's share of the cores."""
+    """Gives torch's thread count, which knows of OMP_NUM_THREADS and of a worker's share."""
     wanted = torch.get_num_threads()
     count = min(wanted, int(vars(numba.config)["NUMBA_NUM_THREADS"]))
     numba.set_num_threads(count)

@@ -38,7 +38,7 @@ def inlined(function: Function) -> Function:
 
 
 def _ingredients(function: Any) -> str:
-    """Its source, with that of the helpers above it and the constants that they name."""
+    """Gives a function's source, with that of the helpers above it and the constants they name."""
     source = inspect.getsource(function)
     for name in sorted(set(re.findall(r"\w+", source)) - {function.__name__}):
         value = function.__globals__.get(name)
@@ -61,7 +61,7 @@ class _VectorType(numba.types.Type):  # type: ignore[misc]
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    """How numba lays such a type out for LLVM."""
+    """It tells numba how to lay out a vector type for LLVM."""
 
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _BITS if kind.name == "Mask" else _FLOATS)
@@ -77,7 +77,7 @@ def _broadcast(builder: Any, value: Any) -> Any:
 
 
 def _operation(result: Any, emit: Callable[..., Any], arity: int) -> Any:
-    """An intrinsic whose scalar operands are broadcast before `emit` sees them."""
+    """Makes an intrinsic whose scalar operands are broadcast before `emit` sees them."""
 
     def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         vectors = []
@@ -104,7 +104,7 @@ def _overload(function: Any, operation: Any) -> None:
 
 
 def _arithmetic(name: str) -> Any:
-    """No fast-math flags: with them, a kernel just compiled and its cached copy round apart."""
+    """It sets no fast-math flags, with which a new kernel and its cached copy would round apart."""
     return _operation(_VECTOR, lambda ir_, a, b: getattr(ir_, name)(a, b), 2)
 
 

@@ -37,7 +37,7 @@ _MOST = max(TOP_K)
 
 @compiled
 def _draw(weights: Floats, cumulative: Doubles, uniform: float) -> int:
-    """Inverse transform in id order. Float64 throughout, so the deep tail gets its due."""
+    """Draws by inverse transform in id order, in float64 so that the deep tail gets its due."""
     target = uniform * cumulative[-1]
     block = 0
     while block < len(cumulative) - 1 and cumulative[block] <= target:
@@ -56,7 +56,7 @@ def _draw(weights: Floats, cumulative: Doubles, uniform: float) -> int:
 def _place(
     logits: Floats, weights: Floats, token: int, top: Any, shift: float, total: float
 ) -> tuple[float, float, float, float]:
-    """A token's log-probability, rank, mass above and typical mass."""
+    """Gives a token's log-probability, rank, mass above and typical mass."""
     x = logits[token]
     # More typical tokens lie strictly between x and its mirror image about the mean logit.
     # Rounding the mirror outwards makes the float32 comparison exact.
@@ -81,7 +81,7 @@ def _place(
 
 @compiled
 def _unweighted(logits: Floats, top: Any, lowest: Any, count: int) -> tuple[float, float]:
-    """The mean and standard deviation of the finite logits, less `top`."""
+    """Gives the mean and standard deviation of the finite logits, less `top`."""
     spread = max(np.float64(top) - lowest, 1.0)  # some models mask with −3e38, whose sum overflows
     scale, mean, squares = 1 / spread, 0.0, 0.0
     for start in range(0, len(logits), BLOCK):
@@ -104,7 +104,7 @@ def _unweighted(logits: Floats, top: Any, lowest: Any, count: int) -> tuple[floa
 def _spread(
     logits: Floats, weights: Floats, top: Any, shift: float, uniform_weight: float
 ) -> tuple[float, float, float]:
-    """The second and fourth central moments and the excess over uniform, times the total."""
+    """Gives the second and fourth central moments and the excess over uniform, times the total."""
     second = fourth = excess = 0.0
     for start in range(0, len(logits), BLOCK):
         s0 = s1 = s2 = splat(0)

@@ -19,7 +19,7 @@ SAFE_WEIGHT = tl.constexpr(1e-24)  # a smaller sum may have lost terms to underf
 
 @jit
 def members(classes: tl.tensor, ids: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """Which tokens count as opening, and which as spaceless."""
+    """Says which tokens count as opening, and which as spaceless."""
     kind = tl.load(classes + ids, mask=ids < V, other=0)
     return kind != 0, kind != OPENS
 

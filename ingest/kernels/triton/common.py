@@ -57,7 +57,7 @@ def sum_where(mask: tl.tensor, values: tl.tensor) -> tl.tensor:
 
 @jit
 def next_largest(row: tl.tensor, value: tl.tensor, index: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """The logit and id that follow (value, index) in descending order, lower ids first."""
+    """Gives the logit and id that follow (value, index) in descending order, lower ids first."""
     best = tl.full([BLOCK], -INFINITY, tl.float32)
     best_id = tl.zeros([BLOCK], tl.int32)
     for start in range(0, V, BLOCK):

@@ -30,7 +30,7 @@ def bound_of(lane_maxima: tl.tensor) -> tl.tensor:
 
 @jit
 def _append(ids: tl.tensor, mask: tl.tensor, listed: tl.tensor) -> None:
-    """In any order. A slot holds an id plus one, since the list comes as zeros."""
+    """Appends the ids in any order. A slot holds an id plus one, since the list comes as zeros."""
     slot = tl.atomic_add(listed + tl.zeros_like(ids), 1, mask=mask, sem="relaxed")
     tl.store(listed + 1 + slot, ids + 1, mask=mask & (slot < SLOTS))
 
@@ -69,7 +69,10 @@ def _one_by_one(row: tl.tensor, V: tl.tensor) -> tl.tensor:
 
 @jit
 def leading(row: tl.tensor, bound: tl.tensor, scratch: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """Logits and ids, descending. The first LEADING are the row's largest, or −inf beyond those."""
+    """Gives logits and their ids, in descending order.
+
+    The first LEADING are the row's largest, or −inf beyond those.
+    """
     noted = _read(scratch, V)[None, :] + tl.arange(0, DEPTH)[:, None] * LANES
     _append(noted, load_block(row, noted, V) >= bound, scratch + 1 + SLOTS)
     found = _read(scratch + 1 + SLOTS, V)

@@ -39,7 +39,7 @@ def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
 
 @jit
 def _survey(model: tl.tensor, oracle: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """The first pass: each lane's largest logit, on either side."""
+    """The first pass finds each lane's largest logit, on either side."""
     ours, theirs = tl.full([LANES], -INFINITY, tl.float32), tl.full([LANES], -INFINITY, tl.float32)
     for start in range(0, V, TILE):
         ours = tl.maximum(ours, tl.max(load_block(model, tile_ids(start), V), 0))
@@ -49,7 +49,7 @@ def _survey(model: tl.tensor, oracle: tl.tensor, V: tl.tensor) -> tl.tensor:
 
 @jit
 def _add_powers(sums: tl.tensor, x: tl.tensor, top: tl.tensor) -> tl.tensor:
-    """Of the weights exp(x − top). The total is NaN if a logit is unusable."""
+    """Adds the powers of the weights exp(x − top). The total is NaN if a logit is unusable."""
     total, shift, roots, squares, cubes = sums
     weight = weigh(x, top)
     total += tl.sum(tl.where(x < INFINITY, weight, float("nan")), 0)
@@ -101,7 +101,7 @@ def _order_kept(model: tl.tensor, oracle: tl.tensor, ids: tl.tensor, V: tl.tenso
 
 @jit
 def _lanes(model: tl.tensor, oracle: tl.tensor, start: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """A logit of either side for each thread, which keeps its own column of every histogram."""
+    """Loads a logit of either side for each thread, which has its own column of each histogram."""
     ids = start + tl.arange(0, LANES)
     return load_block(model[0], ids, V), load_block(oracle[0], ids, V)
 
@@ -115,7 +115,7 @@ def _add_where(sums: tl.tensor, mask: tl.tensor, values: tl.tensor) -> tl.tensor
 def _distances(
     model: tl.tensor, oracle: tl.tensor, log_floor: tl.tensor, out: tl.tensor, V: tl.tensor
 ) -> tl.tensor:
-    """The third pass. It gives the top logit of each kind of mistake, and outside the support."""
+    """The third pass gives the top logit of each kind of mistake, and outside the support."""
     zeros = tl.zeros([LANES], tl.float32)
     dot, distance, forward, reverse, over, under = zeros, zeros, zeros, zeros, zeros, zeros
     outside, size, lowest = zeros, zeros, zeros
@@ -195,7 +195,7 @@ def _put_mistakes(out: tl.tensor, suffix: tl.constexpr, sums: tl.tensor) -> None
 def _decades_and_zones(
     model: tl.tensor, oracle: tl.tensor, limits: tl.tensor, out: tl.tensor, V: tl.tensor
 ) -> None:
-    """The fourth pass: all that goes by decade, and what lies above or under each limit."""
+    """The fourth pass sums all that goes by decade, and what lies above or under each limit."""
     zeros, empty = tl.zeros([LANES], tl.float32), tl.zeros([16, LANES], tl.float32)
     model_mass, oracle_mass, divergence, impossible = empty, empty, empty, empty
     mild, usual, gross = (empty, zeros, zeros), (empty, zeros, zeros), (empty, zeros, zeros)

@@ -25,7 +25,7 @@ def write_parts(
 
 
 def side_by_side(matrix: Tensor, copies: int, low: int | None) -> Tensor:
-    """(rows, copies × size): the high part so many times, but the low part as number `low`."""
+    """Gives (rows, copies × size): copies of the high part, with the low part at number `low`."""
     rows, size = matrix.shape
     out = matrix.new_empty(rows, copies * size, dtype=torch.bfloat16)
     with torch.cuda.device_of(matrix):

@@ -28,7 +28,7 @@ CROWDED_BINS = tl.constexpr(64)
 def put_outline(
     outlines: tl.tensor, head: tl.tensor, ids: tl.tensor, log_z: tl.tensor, mean: tl.tensor
 ) -> None:
-    """The head's logits, their ids, the log of the total weight, and the mean logit."""
+    """Stores the head's logits, their ids, the log of the total weight, and the mean logit."""
     outline = outlines + tl.program_id(0).to(tl.int64) * OUTLINE
     places = tl.arange(0, head.shape[0])
     tl.store(outline + places, head, mask=places < HEAD)

@@ -33,13 +33,13 @@ def _put(out: tl.tensor, name: tl.constexpr, value: tl.tensor) -> None:
 
 @jit
 def _root(x: tl.tensor, top: tl.tensor) -> tl.tensor:
-    """The square root of the weight exp(x − top). NaN if either is unusable."""
+    """Gives the square root of the weight exp(x − top), or NaN if either is unusable."""
     return tl.exp2((x - top) * (LOG2_E / 2))
 
 
 @jit
 def _survey(row: tl.tensor, V: tl.tensor) -> tl.tensor:
-    """The first pass: each lane's largest logit, then the least finite one and their count."""
+    """The first pass finds each lane's largest logit, then the least finite one and their count."""
     highest = tl.full([LANES], -INFINITY, tl.float32)
     lowest, count = -highest, tl.zeros([LANES], tl.float32)
     for start in range(0, V, TILE):
@@ -60,7 +60,7 @@ def _sums(
     scratch: tl.tensor,
     V: tl.tensor,
 ) -> tl.tensor:
-    """The second pass: each tile's weight, and the sums that need only the largest logit."""
+    """The second pass sums each tile's weight, and all that needs only the largest logit."""
     zeros, tiles = tl.zeros([LANES], tl.float32), tl.zeros([MOST_TILES], tl.float32)
     shift, roots, squares, cubes = zeros, zeros, zeros, zeros
     plain, opening, spaceless = zeros, zeros, zeros
@@ -86,7 +86,7 @@ def _sums(
 
 @jit
 def _first_beyond(weights: tl.tensor, running: tl.tensor, target: tl.tensor) -> tl.tensor:
-    """If rounding leaves no place beyond the target, the last with any weight."""
+    """If rounding leaves no place beyond the target, it gives the last place with any weight."""
     places = tl.arange(0, weights.shape[0])
     first = tl.min(tl.where((running > target) & (weights > 0), places, weights.shape[0]))
     return tl.minimum(first, tl.max(tl.where(weights > 0, places, 0)))
@@ -96,7 +96,7 @@ def _first_beyond(weights: tl.tensor, running: tl.tensor, target: tl.tensor) -> 
 def _draw(
     row: tl.tensor, top: tl.tensor, tiles: tl.tensor, uniform: tl.tensor, V: tl.tensor
 ) -> tl.tensor:
-    """Inverse transform in id order: first the tile, then the token, in float64."""
+    """Draws by inverse transform in id order, in float64: first the tile, then the token."""
     running = tl.cumsum(tiles.to(tl.float64))
     target = uniform * tl.max(running)
     tile = _first_beyond(tiles, running, target)

@@ -63,7 +63,7 @@ class Adapter:
         return range(before, size)
 
     def try_on(self, shell: Any) -> Any:
-        """On a model without weights, to see whether it fits."""
+        """Tries the adapter on a model without weights, to see whether it fits."""
         if isinstance(getattr(self._config, "init_lora_weights", None), str):
             self._config.init_lora_weights = True  # the other ways read the base's weights
         with warnings.catch_warnings(action="ignore"):
@@ -90,7 +90,7 @@ class Adapter:
         return adapted.eval()
 
     def _renamed(self, model: Any) -> dict[str, Tensor]:
-        """With the names that this version of transformers gives to a multimodal model's parts."""
+        """Names the weights as this version of transformers names a multimodal model's parts."""
         renamed = {}
         for key, tensor in self._weights.items():
             for old, new in getattr(model, "_checkpoint_conversion_mapping", {}).items():

@@ -30,7 +30,7 @@ def _replaced(functions: Any, name: str, function: Any) -> Iterator[None]:
 
 
 def _fuses_grouped_queries(query: Tensor) -> bool:
-    """CUDA's fused kernels take them only in half precision."""
+    """CUDA's fused kernels take grouped queries only in half precision."""
     return not query.is_cuda or (
         query.dtype != torch.float32 and devices.has_bfloat16(query.device)
     )
@@ -45,7 +45,7 @@ def _grouped(
     attention_mask: Tensor | None,
     **options: Any,
 ) -> Any:
-    """For a model in which a group of query heads shares one head of keys and values."""
+    """Attends for a model in which a group of query heads shares one head of keys and values."""
     groups, mask = query.shape[1] // key.shape[1], attention_mask
     if groups == 1 or (mask is None and _fuses_grouped_queries(query)):
         return usual(module, query, key, value, mask, **options)
@@ -62,7 +62,7 @@ def _grouped(
 
 
 def frugal() -> AbstractContextManager[None]:
-    """Attention in the least memory. To be entered around a forward pass."""
+    """Makes attention take the least memory. Enter it around a forward pass."""
     return _replaced(
         ALL_ATTENTION_FUNCTIONS, "sdpa", partial(_grouped, ALL_ATTENTION_FUNCTIONS["sdpa"])
     )
@@ -70,7 +70,7 @@ def frugal() -> AbstractContextManager[None]:
 
 @contextmanager
 def padding_known(*, padded: bool) -> Iterator[None]:
-    """Or transformers would wait for the device, to see whether attention needs a mask."""
+    """Without this, transformers would wait for the device to see if attention needs a mask."""
     usual = ALL_MASK_ATTENTION_FUNCTIONS["sdpa"]
     known = {"allow_is_causal_skip": False} if padded else {"attention_mask": None}
 

@@ -31,7 +31,7 @@ class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
 
 
 def selected(layer: Any, rows: Tensor, room: int) -> Any:
-    """A copy of these rows of a cache's layer, to be extended by at most `room` tokens."""
+    """Copies these rows of a cache's layer, to be extended by at most `room` tokens."""
     if type(layer) in (DynamicLayer, _ReservedLayer) and layer.get_seq_length():
         return _ReservedLayer(layer, rows, room)
     layer = copy.deepcopy(layer)  # a sliding window or a recurrent state, which stay small

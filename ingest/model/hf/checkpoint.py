@@ -84,7 +84,7 @@ class Checkpoint(Model):
 
 
 def _layers(files: ModelFiles) -> tuple[ModelFiles, list[ModelFiles]]:
-    """The base model, and the adapters in the order in which they go on."""
+    """Gives the base model, and the adapters in the order in which they go on."""
     adapters: list[ModelFiles] = []
     while files.base:
         adapters, files = [files, *adapters], files.base
@@ -102,7 +102,10 @@ def _require_causal(label: str, config: Any) -> None:
 
 
 def _cached_numbers(config: Any) -> int:
-    """0 for a model without attention. Sliding windows need less than this."""
+    """Counts the numbers that a token adds to the cache: 0 for a model without attention.
+
+    Sliding windows need less than this.
+    """
     heads = getattr(config, "num_attention_heads", None)
     if not isinstance(heads, int) or not heads:
         return 0

@@ -53,7 +53,7 @@ def _pack_weights(model: Any, undo: ExitStack) -> None:
 
 @dataclass
 class PaddedDecoding:
-    """Sequences padded on the left, and the head's input for the token after each."""
+    """It holds sequences padded on the left, and the head's input for the token after each."""
 
     ids: Tensor  # (rows, length)
     padding: Ints  # of each row
@@ -61,7 +61,10 @@ class PaddedDecoding:
     states: Tensor
 
     def select(self, rows: Ints, room: int, *, keep: bool = True) -> "PaddedDecoding":
-        """These rows, with room for so many more tokens. Without `keep`, this one is used up."""
+        """Gives these rows, with room for so many more tokens.
+
+        Without `keep`, this one is used up.
+        """
         index, cache = devices.upload(rows, self.ids.device), copy.copy(self.cache)
         if cache is not None:
             cache.layers = list(cache.layers) if keep else cache.layers

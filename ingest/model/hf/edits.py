@@ -42,7 +42,7 @@ class Edits(NamedTuple):
 
 
 def _fresh_modules(core: Any) -> dict[str, Any]:
-    """With real buffers and no weights."""
+    """Builds the modules anew, with real buffers and no weights."""
     from accelerate import init_empty_weights
 
     # A user's class may need more than a configuration. All of it then counts as edited.
@@ -65,7 +65,7 @@ def _same(ours: Any, fresh: Any) -> bool:
 
 
 def _settings(module: Any, fresh: Any) -> Iterator[Edit]:
-    """The buffers and attributes, which are not saved with the weights."""
+    """Gives the buffers and attributes, which are not saved with the weights."""
     for name in sorted(module._non_persistent_buffers_set):
         buffer = module._buffers.get(name)
         rewritten = positions.follows_length(module) and "original" not in name

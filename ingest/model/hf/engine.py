@@ -214,7 +214,7 @@ class TransformersEngine(Engine):
         return None
 
     def _own_outputs(self, probe: Tensor) -> dict[Any, deque[Tensor]]:
-        """Of each layer that the fast path replaces."""
+        """Gives the model's own outputs of each layer that the fast path replaces."""
         outputs: dict[Any, deque[Tensor]] = {m: deque() for m in fast_body.replacements(self.model)}
 
         def record(module: Any, _: Any, output: Any) -> None:
@@ -272,7 +272,7 @@ def _layer_by_layer(outputs: dict[Any, deque[Tensor]]) -> ExitStack:
 
 
 def _effect(own: Tensor) -> str:
-    """What running unsplit does to the numbers."""
+    """Says what running unsplit does to the numbers."""
     for dtype in probes.HALF:
         if torch.equal(own.to(dtype).float(), own):
             name = str(dtype).removeprefix("torch.")

@@ -115,7 +115,7 @@ def replace_forward(module: Any, forward: Any, undo: ExitStack) -> None:
 
 
 def probe_length(config: Any, device: torch.device) -> int:
-    """Long enough to reach every replaced code path."""
+    """Gives a length that is enough to reach every replaced code path."""
     length = config.window_size + 8 if config.model_type == "gpt_neo" else CPU_ATTENTION_FROM
     return max(length, _GPU_PROBE) if device.type == "cuda" else length
 
@@ -137,7 +137,7 @@ def _tanh_gelu(device: torch.device) -> Callable[[Tensor], Tensor]:
 
 
 def replacements(model: Any) -> dict[Any, Callable[..., Any]]:
-    """A faster forward function for each module that has one."""
+    """Gives a faster forward function for each module that has one."""
     found: dict[Any, Callable[..., Any]] = {}
     device = model.device
     for module in model.modules():
@@ -158,14 +158,14 @@ def speed_up(model: Any, undo: ExitStack) -> None:
 
 
 class _NoCache(DynamicCache):  # type: ignore[misc]
-    """Keeps nothing."""
+    """This cache keeps nothing."""
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         return keys, values
 
 
 def cache_argument(model: Any) -> str:
-    """Its name depends on the model, and on the release of transformers."""
+    """The argument's name depends on the model, and on the release of transformers."""
     core = next((m for m in model.modules() if isinstance(m, PreTrainedModel)), model)
     forwards = (vars(kind)["forward"] for kind in type(core).__mro__ if "forward" in vars(kind))
     names = (name for forward in forwards for name in inspect.signature(forward).parameters)
@@ -173,7 +173,7 @@ def cache_argument(model: Any) -> str:
 
 
 def has_plain_layers(model: Any) -> bool:
-    """Whether all of its layers attend, to the whole past or to a sliding window of it."""
+    """Says whether all of its layers attend, to the whole past or to a sliding window of it."""
     layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     return layers <= _PLAIN_LAYERS and not getattr(model, "_is_stateful", False)
 

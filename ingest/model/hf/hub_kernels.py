@@ -31,7 +31,10 @@ def _import(auto: Any, config_class: Any) -> None:
 
 
 def imported_offline(auto_class: str, config: Any) -> Any:
-    """The auto class, with the model's code imported. Importing GPT-Neo's asks for kernels."""
+    """Gives the auto class, with the model's code imported.
+
+    Importing GPT-Neo's asks for kernels.
+    """
     auto = getattr(transformers, auto_class)
     _import(auto, config.__class__)
     return auto
@@ -39,7 +42,7 @@ def imported_offline(auto_class: str, config: Any) -> Any:
 
 @contextmanager
 def set_aside(model: Any) -> Iterator[None]:
-    """Meanwhile, a model that was loaded with such kernels runs its own layers."""
+    """Within this, a model that was loaded with such kernels runs its own layers."""
     loaded: list[Any] = getattr(sys.modules.get("kernels"), "get_loaded_kernels", list)()
     packages = tuple(f"{kernel.module.__name__}." for kernel in loaded)
     modules = list(model.modules())

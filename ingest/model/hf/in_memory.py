@@ -39,7 +39,7 @@ def rounded_positions(model: Any) -> dict[str, str]:
 
 
 def converted(model: Any, label: str, edits: Edits, device: str, dtype: torch.dtype) -> Any:
-    """The model itself if it can stay as it is, and otherwise a copy."""
+    """Gives the model itself if it can stay as it is, and otherwise a copy."""
     if isinstance(model, torch._dynamo.OptimizedModule):
         model = model._orig_mod  # it would be compiled again for every shape
     target = torch.empty(0, device=device).device

@@ -80,7 +80,7 @@ def read_config(files: ModelFiles, trust_remote_code: bool) -> Any:
 
 
 def dequantised_from(config: Any) -> str | None:
-    """The format of a checkpoint whose weights are widened to the run's dtype as they load."""
+    """Gives the format of a checkpoint whose weights are widened to the run's dtype."""
     for stated in (config, config.get_text_config()):
         method = (getattr(stated, "quantization_config", None) or {}).get("quant_method")
         if method in _DEQUANTISED:
@@ -108,7 +108,7 @@ def read_tokenizer(files: ModelFiles, label: str, trust_remote_code: bool) -> An
 
 
 def auto_classes(config: Any, label: str) -> list[str]:
-    """The ways to load a model of this kind, the one with the least besides text first."""
+    """Gives the ways to load a model of this kind, the one with the least besides text first."""
     remote = getattr(config, "auto_map", None) or {}
     found = [
         name

@@ -46,14 +46,14 @@ def of_module(module: Any) -> Iterator[Edit]:
 
 
 def _functions(owner: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each name and function, and that function without its decorators."""
+    """Gives each name and function, and that function without its decorators."""
     for name, member in list(vars(owner).items()):
         if type(member) in (types.FunctionType, functools.partial, staticmethod):
             yield name, member, inspect.unwrap(member)
 
 
 def of_libraries(model: Any) -> Iterator[Edit]:
-    """What was replaced for every model in this process."""
+    """Gives what was replaced for every model in this process."""
     hooks = [every_module._global_forward_pre_hooks, every_module._global_forward_hooks]
     if any(map(_by_user, hooks)):
         yield "hook on every module", list(map(_by_user, hooks))

@@ -11,7 +11,10 @@ _ORIGINAL = "original_max_position_embeddings"
 
 
 def _ropes(config: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The type and settings of each rotary encoding. Some models have one per kind of layer."""
+    """Gives the type and settings of each rotary encoding.
+
+    Some models have one per kind of layer.
+    """
     settings = getattr(config, "rope_parameters", None) or {}
     for rope in (settings, *settings.values()):
         if isinstance(rope, dict) and (kind := rope.get("rope_type") or rope.get("type")):
@@ -36,7 +39,7 @@ def context_limit(config: Any) -> int | None:
 
 
 def switches(config: Any) -> set[int]:
-    """The input lengths above which LongRoPE encodes every position in another way."""
+    """Gives the input lengths above which LongRoPE encodes every position in another way."""
     lengths = (
         rope.get(_ORIGINAL) or getattr(config, _ORIGINAL, None) or stated_limit(config)
         for kind, rope in _ropes(config)
@@ -46,13 +49,13 @@ def switches(config: Any) -> set[int]:
 
 
 def stretched_above(config: Any) -> int | None:
-    """The input length above which dynamic RoPE has another encoding for each length."""
+    """Gives the input length above which dynamic RoPE has another encoding for each length."""
     dynamic = any("dynamic" in kind for kind, _ in _ropes(config))
     return stated_limit(config) if dynamic else None
 
 
 def follows_length(module: Any) -> bool:
-    """Whether this is a rotary layer that rewrites itself to suit each input."""
+    """Says whether this is a rotary layer that rewrites itself to suit each input."""
     kinds = str(vars(module).get("rope_type"))
     return "dynamic" in kinds or "longrope" in kinds
 

@@ -37,14 +37,14 @@ def evaluating(model: Any, undo: ExitStack) -> None:
 
 
 def random_ids(model: Any, length: int, seed: int = 0) -> Tensor:
-    """(1, length)"""
+    """Gives random ids of shape (1, length)."""
     highest = min(model.config.get_text_config().vocab_size, 1000)
     ids = torch.randint(highest, (1, length), generator=torch.Generator().manual_seed(seed))
     return ids.to(model.device)
 
 
 def distance(logits: Tensor, others: Tensor) -> float:
-    """The mean total variation between two sets of distributions."""
+    """Gives the mean total variation between two sets of distributions."""
     gaps = logits.softmax(-1) - others.softmax(-1).to(logits.device)
     return float(gaps.abs().sum(-1).mean()) / 2
 
@@ -92,14 +92,14 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def float64_logits(model: Any, ids: Tensor) -> Tensor:
-    """Of a float32 model."""
+    """Gives the logits of a float32 model, computed in float64."""
     with _Float64():
         logits: Tensor = model(input_ids=ids, use_cache=False)[0]
     return logits
 
 
 def own_logits(model: Any, ids: Tensor, **arguments: Any) -> Tensor:
-    """(batch, length, width), in float32."""
+    """Gives the model's own float32 logits, of shape (batch, length, width)."""
     with ExitStack() as stack:
         if any(parameter.dtype in HALF for parameter in model.parameters()):
             mode, head = Float32Head(model), model.get_output_embeddings()
@@ -119,7 +119,7 @@ class Inseparable(Exception):
 
 
 def _as_one_matrix(layer: Any, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The weight and bias of a layer that is linear in effect, such as one with a LoRA."""
+    """Gives the weight and bias of a layer that is linear in effect, such as one with a LoRA."""
 
     def apply(rows: Tensor) -> Tensor:
         with Float32Head():
@@ -172,7 +172,7 @@ def find_head(model: Any, probe: Tensor) -> Head:
 
 
 def mixes_windows(model: Any, logits_of: Forward, length: int, label: str) -> bool:
-    """Whether a window's logits follow its neighbour. Refuses a model that is not causal.
+    """Says whether a window's logits follow its neighbour. Refuses a model that is not causal.
 
     Batches are padded on the right with no mask, which only a causal model ignores.
     """
@@ -201,7 +201,7 @@ def mixes_windows(model: Any, logits_of: Forward, length: int, label: str) -> bo
 def reads_trees(
     model: Any, states_of: Forward, states_in: Callable[[Tree], Tensor], length: int
 ) -> bool:
-    """Whether windows get the same states in a tree as in a plain batch."""
+    """Says whether windows get the same states in a tree as in a plain batch."""
     adapters = getattr(model, "peft_config", {}).values()
     if any(getattr(adapter, "alora_invocation_tokens", None) for adapter in adapters):
         return False  # it acts from certain tokens on, which no random probe has
@@ -236,7 +236,7 @@ def _has_capacity(module: Any) -> bool:
 
 
 def why_alone(model: Any) -> str | None:
-    """A known way in which the model mixes the windows of a batch. It needs no weights."""
+    """Gives a known way in which the model mixes the windows of a batch. It needs no weights."""
     for module in model.modules():
         if _scales_by_batch(module):
             return "its quantisation takes its scales from the whole batch"

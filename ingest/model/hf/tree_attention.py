@@ -30,7 +30,7 @@ Attention = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 def _tile_keys(tree: Tree) -> Iterator[Ints]:
-    """For each tile of adjacent nodes: those above its first node, then its own."""
+    """Gives the keys of each tile of adjacent nodes: those above its first node, then its own."""
     above = np.empty(0, np.int64)
     for start in range(0, len(tree.ends), _TILE):
         end = min(start + _TILE, len(tree.ends))
@@ -47,7 +47,10 @@ class Tiles:
 
     @cached_property
     def _groups(self) -> list[tuple[Tensor, Tensor]]:
-        """Each has the nodes of some tiles' queries and keys. Nodes under no query pad the keys."""
+        """Each group has the nodes of some tiles' queries and keys.
+
+        Nodes under no query pad the keys.
+        """
         keys, count = list(_tile_keys(self.tree)), len(self.tree.ends)
         queries = np.arange(len(keys) * _TILE).clip(max=count - 1).reshape(-1, _TILE)
         size, groups = max(1, _SCORES // _TILE // max(map(len, keys))), []
@@ -61,7 +64,7 @@ class Tiles:
 
     @cached_property
     def _depths_and_ends(self) -> Tensor:
-        """With one more node, which pads."""
+        """Gives the nodes' depths and ends, with one more node, which pads."""
         return self._upload(np.pad([self.tree.depths, self.tree.ends], [(0, 0), (0, 1)]))
 
     def _upload(self, array: Ints) -> Tensor:
@@ -85,7 +88,7 @@ class Tiles:
 
 
 def _take(states: Tensor, nodes: Tensor) -> Tensor:
-    """From (1, heads, nodes, size) to (tiles, heads, nodes of a tile, size)."""
+    """Gathers (1, heads, nodes, size) into (tiles, heads, nodes of a tile, size)."""
     return states[0].transpose(0, 1)[nodes].transpose(1, 2)
 
 
@@ -141,7 +144,7 @@ ALL_ATTENTION_FUNCTIONS.register(_NAME, _attend)
 
 @contextmanager
 def attending_to(tree: Tree, model: Any) -> Iterator[None]:
-    """To be entered around the model's forward pass."""
+    """Makes the model attend along the tree. Enter it around the forward pass."""
     config = model.config.get_text_config()
     usual = config._attn_implementation
     if usual not in ("sdpa", "eager"):

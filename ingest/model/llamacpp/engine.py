@@ -86,7 +86,7 @@ class LlamaEngine(Engine):
         return np.ctypeslib.as_array(logits, (int(wanted.sum()), self.width))
 
     def _stream(self, windows: Ints, places: Ints) -> Iterator[tuple[Ints, NDArray[np.float32]]]:
-        """The logits at these places, in rising order. Padding is not read."""
+        """Gives the logits at these places, in rising order. Padding is not read."""
         wanted = np.zeros(windows.shape, bool)
         wanted.flat[places] = True
         self._make_room(windows.shape[1])

@@ -35,7 +35,10 @@ def failure(label: str) -> TailwhError:
 
 
 def backends() -> list[str]:
-    """Such as CPU, BLAS and CUDA. The package has no binding for these functions of ggml."""
+    """Lists backends such as CPU, BLAS and CUDA.
+
+    The package has no binding for these functions of ggml.
+    """
     _start()
     ggml = libggml
     ggml.ggml_backend_reg_get.restype = ctypes.c_void_p
@@ -68,14 +71,14 @@ def load_weights(path: str, label: str, stack: ExitStack, **settings: Any) -> An
 
 
 def _string(read: Callable[..., int], *given: Any) -> str:
-    """From a function that fills a buffer, and says how much it had to write."""
+    """Gets a string from a function that fills a buffer, and says how much it had to write."""
     buffer = ctypes.create_string_buffer(read(*given, None, 0) + 1)
     read(*given, buffer, len(buffer))
     return buffer.value.decode(errors="replace")
 
 
 def metadata(model: Any) -> dict[str, str]:
-    """The file's keys and their values, less the arrays."""
+    """Gives the file's keys and their values, less the arrays."""
     key, value = llama.llama_model_meta_key_by_index, llama.llama_model_meta_val_str_by_index
     indices = range(llama.llama_model_meta_count(model))
     return {_string(key, model, index): _string(value, model, index) for index in indices}

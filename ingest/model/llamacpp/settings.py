@@ -16,7 +16,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """All but `threads` change the numbers."""
+    """All settings but `threads` change the numbers."""
 
     cache_type_k: str = "f16"
     cache_type_v: str = "f16"

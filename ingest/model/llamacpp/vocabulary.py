@@ -92,7 +92,7 @@ class Vocabulary:
         return Vocabulary, self._given
 
     def encode(self, text: str, *, special_tokens: bool) -> NDArray[Any]:
-        """Without the start token."""
+        """Gives a text's ids, without the start token."""
         data, count = text.encode(), -len(text) - 1
         while count < 0:  # less than 0, it is the room that the ids need
             room = (ctypes.c_int32 * -count)()
