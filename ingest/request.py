@@ -14,7 +14,16 @@ from tailwh.ingest.text.options import TextOptions
 from tailwh.warehouse.errors import TailwhError
 
 _MODELS = "A short name, Hub id[@REVISION], folder, GGUF file or quoted pattern. Repeatable."
-_CORPORA = "A file, folder, glob, -, s3://…, hf:DATASET, run:NAME, demo, wikitext or pile-test."
+_CORPORA = (
+    "The text to score: a file, folder, quoted glob, s3://…, hf:DATASET, run:NAME, or - for "
+    "standard input. demo, wikitext and pile-test are built in."
+)
+_ORACLE = "A second model with the same tokenizer, to compare whole distributions with."
+_FLOOR = "A token counts as ruled out if the oracle gives it less than this."
+_BAD = "The field with the other sentence or reply. Each of the two fields gets a run."
+_BATCH = "How many tokens go through the model at once. By default, free memory decides."
+_SHARD = "For a job array: do share I of N, counting from 0."
+_SEED_HELP = "The seed of the control, a token that is drawn from the model at each position."
 _GOOD = "For minimal_pairs: the field with the sentence or reply that should be the likelier."
 _NAME = must("printable text that is not blank", lambda name: name.strip() and name.isprintable())
 _SEED = must("from 0 to 2^63 - 1", lambda seed: 0 <= seed < 2**63)
@@ -39,37 +48,28 @@ class Request(KeepOptions, TextOptions, ReadOptions, ModelOptions):
     model: Annotated[Any, Option("Models", "M", _MODELS, typed_as=list[str])]
     corpus: Annotated[CorpusLike, Option("Corpus", "C", _CORPORA, typed_as=str)] = "demo"
     _: KW_ONLY
-    oracle: Annotated[
-        Any, Option("Models", "M", "A better model to compare with, token by token.", typed_as=str)
-    ] = None
-    support_floor: Annotated[
-        float,
-        Option("Models", "P", "The oracle's probability that counts as impossible.", PROBABILITY),
-    ] = 1e-7
+    oracle: Annotated[Any, Option("Models", "M", _ORACLE, typed_as=str)] = None
+    support_floor: Annotated[float, Option("Models", "P", _FLOOR, PROBABILITY)] = 1e-7
     good_field: Annotated[str | None, Option("Corpus", "F", _GOOD)] = None
-    bad_field: Annotated[str | None, Option("Corpus", "F", "The other one. Each gets a run.")] = (
-        None
-    )
+    bad_field: Annotated[str | None, Option("Corpus", "F", _BAD)] = None
     max_tokens: Annotated[
         int | None,
-        Option("Corpus", "N", "Only the first N rows. Raise it later to extend a run.", count),
+        Option("Corpus", "N", "Score the first N tokens. Raise it later to extend a run.", count),
     ] = None
-    batch_tokens: Annotated[
-        int | None,
-        Option("Hardware", "N", "Tokens per forward pass. Default: by free memory.", count),
-    ] = None
+    batch_tokens: Annotated[int | None, Option("Hardware", "N", _BATCH, count)] = None
     workers: Annotated[
-        int | None, Option("Hardware", "N", "Worker processes, one per GPU.", count)
+        int | None,
+        Option("Hardware", "N", "How many processes to use, each on its own GPU.", count),
     ] = None
     ray: Annotated[str | None, Option("Hardware", "ADDRESS", "Join this Ray cluster.")] = None
     shard: Annotated[
         tuple[int, int],
-        Option("Hardware", "I/N", "Do share I of N, from 0.", check_shard, str, parse_shard, "0/1"),
+        Option("Hardware", "I/N", _SHARD, check_shard, str, parse_shard, "0/1"),
     ] = (0, 1)
     name: Annotated[
-        str | None, Option(None, "RUN", "The run's name; a prefix with several models.", _NAME)
+        str | None, Option(None, "RUN", "The run's name. With several models, a prefix.", _NAME)
     ] = None
-    seed: Annotated[int, Option(None, "N", "The seed of the sampled control.", _SEED)] = 0
+    seed: Annotated[int, Option(None, "N", _SEED_HELP, _SEED)] = 0
     progress: bool = True
 
     @cached_property

@@ -10,8 +10,9 @@ from tailwh.ingest.options import Option, Options, key_values, one_of
 DTYPE = one_of("dtype", "float32", "bfloat16", "float16")
 _ENGINES = one_of("engine", "transformers", "llama.cpp")
 _ENGINE = "What runs a GGUF file: llama.cpp (default) or transformers."
-_OPTION = "For llama.cpp, such as cache-type-k=q4_0 or n-gpu-layers=20. Repeatable."
-_TOKENIZER = "A model whose tokenizer serves a checkpoint that has none, or a GGUF file."
+_OPTION = "A setting for llama.cpp, such as cache-type-k=q4_0 or n-gpu-layers=20. Repeatable."
+_DEVICE = "cpu, cuda, cuda:N or mps. By default, a GPU if there is one."
+_TOKENIZER = "Use this model's tokenizer, for a checkpoint that has none or for a GGUF file."
 
 
 def _settings(given: Any) -> Settings:
@@ -39,14 +40,12 @@ class ModelOptions(Options):
         Option("Models", "TYPE", "float32 (default, if it fits), bfloat16 or float16.", DTYPE),
     ] = None
     oracle_dtype: Annotated[
-        str | None, Option("Models", "TYPE", "The same, for the oracle.", DTYPE)
+        str | None, Option("Models", "TYPE", "The oracle's precision, as for --dtype.", DTYPE)
     ] = None
     trust_remote_code: Annotated[
         bool, Option("Models", None, "Run code that comes with a model.")
     ] = False
-    device: Annotated[str | None, Option("Hardware", "D", "Default: cuda, else mps, else cpu.")] = (
-        None
-    )
+    device: Annotated[str | None, Option("Hardware", "D", _DEVICE)] = None
 
     @property
     def engine_settings(self) -> Settings:

@@ -10,8 +10,11 @@ from tailwh.warehouse.kinds import KEPT
 from tailwh.warehouse.storage.outputs import Inventory, Output
 from tailwh.warehouse.storage.removal import discard
 
-_KEEP = "spectrum (the default for a new run), states or none. Repeatable; fills in later too."
-_LABEL = "Stored in runs.labels, such as step=1000. Repeatable."
+_KEEP = (
+    "What to keep of each distribution: spectrum (its sorted probabilities, the default), states "
+    "(enough to rebuild all of it) or none. Repeatable. You can add one to an existing run."
+)
+_LABEL = "Attach a label such as step=1000, by which scaling can order runs. Repeatable."
 
 
 def _listed(value: Any) -> list[Any]:

@@ -39,7 +39,7 @@ bins AS (
 own_text AS (
     SELECT run, temperature IS DISTINCT FROM 1 AS is_steered,
         run || ' is the model''s own text, which cannot show its calibration. Ingest real text, '
-        || 'or ask answers how often it is right.' AS warning
+        || 'or use the analysis answers to see how often it is right.' AS warning
     FROM main.runs WHERE role = 'generated'
 )
 SELECT * REPLACE (if(is_steered, NULL, accuracy) AS accuracy, if(is_steered, NULL, gap) AS gap)

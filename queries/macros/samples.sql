@@ -39,7 +39,7 @@ SELECT r.run, r.role, r.model_id, r.sampler, r.rule, r.setting, r.threshold, r.t
             WHEN j.weights_id IN (r.weights_id, r.sampler_oracle)
                 OR j.model_id = r.sampler_oracle_id
                 THEN format(
-                    '{} took part in making {}, so as a judge it favours it.', j.model, r.run
+                    '{} took part in making {}, so it is a biased judge of it.', j.model, r.run
                 )
         END,
         CASE WHEN scored < r.documents THEN format(

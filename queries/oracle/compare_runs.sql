@@ -29,7 +29,7 @@ compared AS (
         ) AS stratum,
         CASE
             WHEN a.corpus_id = b.corpus_id
-                THEN 'some of these runs read the same text, which compare_models would pair.'
+                THEN 'some of these runs read the same text. For those, compare_models is sharper.'
             WHEN a.model_id <> b.model_id THEN 'some of these runs differ in both model and text.'
         END AS warning
     FROM means a JOIN means b USING (metric)

@@ -86,7 +86,7 @@ def root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """A warehouse of next-token distributions: score a corpus once, then ask in SQL."""
+    """Run a language model once, store its prediction at every token, then ask in SQL."""
     if version:
         print(f"tailwh {VERSION}")
         raise typer.Exit

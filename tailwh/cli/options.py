@@ -10,7 +10,8 @@ WarehousePath = Annotated[
     Option(
         "--warehouse",
         metavar="PATH",
-        help="A folder or s3://BUCKET/PREFIX. Default: TAILWH_WAREHOUSE, else ./tailwh-warehouse.",
+        help="Where the runs are stored: a folder or s3://BUCKET/PREFIX. "
+        "Default: TAILWH_WAREHOUSE, else ./tailwh-warehouse.",
     ),
 ]
 Format = Annotated[
@@ -18,7 +19,8 @@ Format = Annotated[
     Option(
         "--format",
         metavar="FORMAT",
-        help="Rounded: table (default), latex, short-markdown. Full: csv, json, jsonl, markdown.",
+        help="table (the default), latex and short-markdown round the main columns. "
+        "csv, json, jsonl and markdown give every column in full.",
     ),
 ]
 OutputFile = Annotated[
@@ -31,9 +33,9 @@ OutputFile = Annotated[
     ),
 ]
 Exact = Annotated[
-    bool, Option("--exact", help="In CSV, leave cells that spreadsheets would run as formulas.")
+    bool, Option("--exact", help="In CSV, do not put ' before cells that look like formulas.")
 ]
 Runs = Annotated[
     list[str] | None,
-    Option("--run", metavar="RUN", help="A run, or a pattern: 'gpt2-*'. Repeatable."),
+    Option("--run", metavar="RUN", help="Only this run, or a pattern like 'gpt2-*'. Repeatable."),
 ]

@@ -13,7 +13,7 @@ from tailwh.service import Service
 
 _RUNS = {
     "run": Annotated[str, Argument(help="The model's run.")],
-    "oracle_run": Annotated[str, Argument(help="The run of a better model, on the same corpus.")],
+    "oracle_run": Annotated[str, Argument(help="A second model's run on the same tokens.")],
 }
 
 

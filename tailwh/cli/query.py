@@ -74,7 +74,7 @@ def query(
         ),
     ] = None,
     size: Annotated[
-        str | None, Option(metavar="WxH", help="In inches, such as 6x4.", rich_help_panel=_PICTURE)
+        str | None, Option(metavar="WxH", help="Size in inches, as 6x4.", rich_help_panel=_PICTURE)
     ] = None,
     title: Annotated[
         str | None, Option(metavar="TEXT", help="A title above it.", rich_help_panel=_PICTURE)
@@ -84,10 +84,12 @@ def query(
         Option(metavar="AXES", help="Logarithmic: x, y, xy or none.", rich_help_panel=_PICTURE),
     ] = None,
     x_label: Annotated[
-        str | None, Option(metavar="TEXT", help="Under the x axis.", rich_help_panel=_PICTURE)
+        str | None,
+        Option(metavar="TEXT", help="The label of the x axis.", rich_help_panel=_PICTURE),
     ] = None,
     y_label: Annotated[
-        str | None, Option(metavar="TEXT", help="Beside the y axis.", rich_help_panel=_PICTURE)
+        str | None,
+        Option(metavar="TEXT", help="The label of the y axis.", rich_help_panel=_PICTURE),
     ] = None,
     panel: Annotated[
         list[str] | None,
@@ -96,7 +98,7 @@ def query(
     group: Annotated[
         str | None,
         Option(
-            metavar="WHAT", help="What stands together: run or subset.", rich_help_panel=_PICTURE
+            metavar="WHAT", help="With by, group by run or by subset.", rich_help_panel=_PICTURE
         ),
     ] = None,
     label: Annotated[
@@ -142,7 +144,7 @@ def query(
 
     if table.rows and destination.format == "table" and parameters.get("baseline"):
         changed = ", ".join(subtracted(analysis.header))
-        said = f"These are the run's less the baseline's, on the text that both have: {changed}."
+        said = f"These columns are the run minus the baseline, on their shared text: {changed}."
         notice(textwrap.fill(said, WIDTH))
     elif table.rows and destination.format == "table" and "Note" in analysis.header:
         notice(textwrap.fill(analysis.header["Note"], WIDTH))

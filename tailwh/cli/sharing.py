@@ -15,7 +15,7 @@ def report(
     run: Runs = None,
     analysis: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="Add this .sql file or stored analysis, SQL too. Repeatable."),
+        Option(metavar="FILE", help="Add a .sql file or stored analysis and its SQL. Repeatable."),
     ] = None,
     warehouse: WarehousePath = None,
 ) -> None:
@@ -32,7 +32,7 @@ def export(
     run: Runs = None,
     analysis: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="With --run, also this analysis of your own. Repeatable."),
+        Option(metavar="NAME", help="With --run, include this analysis of your own. Repeatable."),
     ] = None,
     warehouse: WarehousePath = None,
 ) -> None:

@@ -42,7 +42,7 @@ def rm(
 
 
 def verify(warehouse: WarehousePath = None) -> None:
-    """Check every part against its checksum."""
+    """Check the stored files against their checksums."""
     problems, parts = upkeep.verify(Service(warehouse, notice))
     if problems:
         print(*map(inert, problems), sep="\n", flush=True)
@@ -53,6 +53,6 @@ def verify(warehouse: WarehousePath = None) -> None:
 
 
 def compact(warehouse: WarehousePath = None) -> None:
-    """Merge small parts, which makes queries faster. Safe to interrupt."""
+    """Merge small files, which makes queries faster. It is safe to interrupt."""
     before, after = upkeep.compact(Service(warehouse, notice))
     print(f"Parts: {before:,} before, {after:,} now.")

@@ -12,8 +12,8 @@ from tailwh.warehouse.storage.outputs import Inventory, Output
 _IN_FULL = 4
 IN_BLOCKS = (
     f"Where there are under {FEWEST_PROMPTS} documents or prompts (column in_blocks), "
-    "intervals rest on blocks of 512 tokens and describe those documents only. "
-    "Under three blocks there is no interval."
+    "intervals rest on blocks of 512 tokens. They then describe those documents only, and not "
+    "others like them. With under three blocks there is no interval."
 )
 
 
@@ -96,7 +96,7 @@ def about_gaps(inventory: Inventory, runs: list[Output], views: Collection[str])
     """Gives notices for the runs that lack what these views show."""
     found = []
     if {"spectra", "_spectra", "vocabulary"} & {*views}:
-        effect = "what needs them is left out, NULL or estimated from sampled tokens"
+        effect = "results that need them are left out, NULL or estimated from sampled tokens"
         found += _lacking(inventory, runs, "spectra", effect)
     if "words" in views:
         found += _lacking(inventory, runs, "boundaries", "corrected_surprisal is NULL")

@@ -14,11 +14,14 @@ from tailwh.ingest.sampling.sampler import Sampler, parse_samplers
 from tailwh.ingest.text.options import TextOptions
 from tailwh.warehouse.errors import TailwhError
 
-_SAMPLER = "Steps from left to right, such as temperature=0.7,top_p=0.9. Repeatable. Default: pure."
+_SAMPLER = (
+    "How tokens are drawn, such as greedy, min_p=0.05 or temperature=0.7,top_p=0.9. Repeatable. "
+    "The default, pure, draws from the model as it is."
+)
 _PROMPTS = "Any corpus that ingest takes. Its documents' beginnings are the prompts."
-_PROMPT_TOKENS = "Tokens of each document that are its prompt: 32."
-_JUDGE = "A better model, of any tokenizer, that scores the samples. Repeatable, also later."
-_ORACLE = "A better model with the same tokenizer, for the oracle arms and kl_by_part."
+_PROMPT_TOKENS = "How many of each document's first tokens are its prompt. Default: 32."
+_JUDGE = "A second model that scores the samples. Repeatable, and you can add one later."
+_ORACLE = "A second model with the same tokenizer, for the oracle samplers and kl_by_part."
 _BATCH = "Samples drawn at a time. Default: 32, or up to 256 on a GPU."
 _STOP = "A sample ends with the token that completes this text. Repeatable."
 _TEXTS = must(
@@ -50,7 +53,7 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
     judge: Annotated[Any, Option("Models", "M", _JUDGE, typed_as=list[str])] = None
     judge_tokenizer: Any = None
     judge_dtype: Annotated[
-        str | None, Option("Models", "TYPE", "The same, for the judges.", DTYPE)
+        str | None, Option("Models", "TYPE", "The judges' precision, as for --dtype.", DTYPE)
     ] = None
     oracle: Annotated[Any, Option("Models", "M", _ORACLE, typed_as=str)] = None
     support_floor: Annotated[float, _AS_IN_INGEST["support_floor"]] = 1e-7
@@ -61,11 +64,9 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
     shard: Annotated[tuple[int, int], _AS_IN_INGEST["shard"]] = (0, 1)
     name: Annotated[
         str | None,
-        _AS_IN_INGEST["name"]._replace(help="The run's name; a prefix with several samplers."),
+        _AS_IN_INGEST["name"]._replace(help="The run's name. With several samplers, a prefix."),
     ] = None
-    seed: Annotated[
-        int, _AS_IN_INGEST["seed"]._replace(help="The seed of the draws and of the control.")
-    ] = 0
+    seed: Annotated[int, _AS_IN_INGEST["seed"]._replace(help="The seed of the random draws.")] = 0
     progress: bool = True
 
     @cached_property
@@ -95,7 +96,7 @@ class GenerationRequest(KeepOptions, TextOptions, PromptOptions, ModelOptions):
             raise TailwhError("sampler is empty. Name at least one, such as 'pure'.")
         for sampler in self.samplers:
             if sampler.needs_oracle and self.oracle is None:
-                raise TailwhError(f"The sampler {sampler.label} needs a better model as --oracle.")
+                raise TailwhError(f"The sampler {sampler.label} needs a second model as --oracle.")
         if self.judge_dtype and not self.judges:
             raise TailwhError("--judge-dtype needs --judge.")
         self.as_ingest()

@@ -10,11 +10,11 @@ from tailwh.ingest.request import Request
 PROMPT_FIELD = "prompt_token_ids"
 _AS_IN_INGEST = {field.name: option for field, option in declared(Request)}
 _TOKENIZER = Option(None, "M", "A model whose tokenizer the ids belong to.", typed_as=str)
-_MASK = "0 for ids that are only context: response_mask, loss_mask and completion_mask."
+_MASK = "A mask with 0 for ids that are not scored. Usual ones, such as loss_mask, are found."
 _TEMPERATURE = Option(
     None,
     "T",
-    "The temperature after which the values were taken: 1.",
+    "The temperature that the engine applied before it reported the values. Default: 1.",
     must("from 0.01 to 100", lambda t: isinstance(t, int | float) and 0.01 <= t <= 100),
 )
 
@@ -33,9 +33,9 @@ class ImportRequest(Options):
     _: KW_ONLY
     tokenizer: Annotated[Any, _TOKENIZER]
     name: Annotated[str | None, _AS_IN_INGEST["name"]._replace(help="The run's name.")] = None
-    prompt_ids_field: Annotated[str | None, _field(f"The prompt's ids: {PROMPT_FIELD}.")] = None
+    prompt_ids_field: Annotated[str | None, _field(f"Prompt ids. Default: {PROMPT_FIELD}.")] = None
     ids_field: Annotated[str, _field("The ids that have log-probabilities.")] = "token_ids"
-    logprobs_field: Annotated[str, _field("A natural logarithm for each of those.")] = "logprobs"
+    logprobs_field: Annotated[str, _field("Their log-probabilities, in nats.")] = "logprobs"
     mask_field: Annotated[str | None, _field(_MASK)] = None
     temperature: Annotated[float | None, _TEMPERATURE] = None
     label: Annotated[Any, _AS_IN_INGEST["label"]._replace(group=None)] = None
