@@ -16,6 +16,7 @@
 --   exact
 -- Chart: y=temperature y_label="best temperature" control=control_temperature null=1
 -- Section: 8.2 Uniform mixing and temperature
+
 -- The best β = 1/T is that at which tokens drawn from p^β have the gold tokens' mean surprisal.
 WITH exact_rows AS NOT MATERIALIZED (FROM spectral() WHERE isfinite(gold_logprob)),
 

@@ -20,6 +20,7 @@
 -- Table: run, subset, hill_order, tokens, diversity, ci_low, ci_high, mean_diversity
 -- Chart: y=diversity y_label="Hill number: tokens in effect" y_scale=log x=hill_order x_label=order
 -- Section: 3.1 Diversity
+
 -- Every row of tokens has five orders at temperature 1. Anything else comes from spectra.
 WITH exact_rows AS NOT MATERIALIZED (
     FROM spectral(

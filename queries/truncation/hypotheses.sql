@@ -21,6 +21,7 @@
 -- Takes a baseline: no
 -- Table: run, subset, hypothesis, verdict, explanation
 -- Section: 30 All verdicts
+
 -- Each piece of evidence has the number k of its hypothesis.
 WITH scored AS (SELECT run FROM chosen_runs() WHERE role IN ('scored', 'real') OR is_named),
 
