@@ -92,7 +92,7 @@ In a file that is a plain query, tailwh adds the arguments `runs`, `by`, `cluste
 shown here. In the shell, or in a macro of your own, give those that you need by name.
 """
 _TOPICS = ["Rows", "Strata and clusters", "Estimates", "Texts", "Two runs", "Generated text"]
-_TOPICS += ["Spectra", "Truncation rules"]
+_TOPICS += ["Spectra", "Truncation rules", "Choices"]
 
 
 def views_page():

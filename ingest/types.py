@@ -33,6 +33,16 @@ class Word(NamedTuple):
     meta: str
 
 
+class Choice(NamedTuple):
+    """A document's place among the continuations of one prompt, as `documents` stores it."""
+
+    choice: int
+    choices: int
+    choice_text: str
+    is_right: bool | None
+    question_id: str
+
+
 class Document(NamedTuple):
     """What the model reads as one text: plain text, a conversation, ids or words."""
 
@@ -48,6 +58,7 @@ class Document(NamedTuple):
     prompt_messages: int | None = None  # how many of the first messages get no rows
     template_variables: dict[str, Any] | None = None
     logprobs: NDArray[np.float32] | None = None  # of `ids`, where they are imported
+    choice: Choice | None = None
 
 
 class Documents(Protocol):

@@ -1,5 +1,6 @@
 """Every public column, declared once. Schemas, catalog comments and docs derive from this."""
 
+from dataclasses import replace
 from math import inf
 
 from tailwh.warehouse.declaring import DOC, POS, logprob, mass, place
@@ -81,6 +82,13 @@ TOKENS = [
     ),
 ]
 
+OF_A_CHOICE = [
+    Column("choice", "INTEGER", "Its number among the choices of its record, from 0"),
+    Column("choices", "INTEGER", "How many choices the record has"),
+    Column("choice_text", "VARCHAR", "The choice, without a space before it or --choice-end"),
+    Column("is_right", "BOOLEAN", "Whether it is a right answer, or NULL if none was given"),
+]
+
 DOCUMENTS = [
     DOC,
     Column("text", "VARCHAR", "The text that was scored"),
@@ -96,6 +104,9 @@ DOCUMENTS = [
     ),
     Column("all_rows", "BIGINT", "Rows that it gives without a token limit", hidden=True),
     Column("text_id", "VARCHAR", "A hash of the text", hidden=True),
+    Column("zlib_bytes", "BIGINT", "The text's compressed length", hidden=True, optional=True),
+    *(replace(column, hidden=True, optional=True) for column in OF_A_CHOICE),
+    Column("question_id", "VARCHAR", "A hash of a choice's record", hidden=True, optional=True),
 ]
 
 # These follow from a document and its run's manifest, so the documents of old runs have them too.
@@ -103,7 +114,7 @@ DOCUMENT_FACTS = [
     Column(
         "prompt_id",
         "BIGINT",
-        "Equal for the samples or rollouts of one prompt, which are one cluster; otherwise doc",
+        "Equal for one prompt's samples, rollouts or choices, which are one cluster; otherwise doc",
     ),
     Column("record_id", "VARCHAR", "Equal in two runs for the same text, or the same prompt"),
 ]

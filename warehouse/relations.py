@@ -56,6 +56,11 @@ def has_words(run: Manifest) -> bool:
     return "word_field" in (run.get("corpus_options") or {})
 
 
+def has_choices(run: Manifest) -> bool:
+    """Whether its documents are the choices of their records."""
+    return "choices_field" in (run.get("corpus_options") or {})
+
+
 def has_rollouts(run: Manifest) -> bool:
     """Whether its documents were imported, or are those of an imported run."""
     is_imported = "logprobs_field" in (run.get("corpus_options") or {})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from itertools import groupby
 from typing import Any
 
@@ -27,6 +28,7 @@ _ROLES = {
     "system": "system",
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_REPLY = "the reply"
 _MAX_DEPTH = 100  # a chat template walks through tools recursively
 
 
@@ -220,3 +222,11 @@ def read_conversation(fields: Fields, options: ReadOptions) -> Document:
     return Document("", None, fields.meta(), where, messages, tools or None)._replace(
         prompt_messages=unscored or None, template_variables=_template_variables(fields, options)
     )
+
+
+def with_reply(fields: Fields, options: ReadOptions, reply: str) -> Document:
+    """Gives the conversation in the prompt's fields, with this as the assistant's reply."""
+    answered = copy(fields)
+    answered.rest = fields.rest | {_REPLY: [{"role": "assistant", "content": reply}]}
+    asked = ReadOptions(messages_field=_REPLY, prompt_field=options.prompt_fields)
+    return read_conversation(answered, asked)

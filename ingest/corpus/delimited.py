@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
 from tailwh.ingest.corpus import records
@@ -24,7 +24,7 @@ class Dialect(NamedTuple):
 def _lines_from(number: int, stream: IO[str], name: str) -> Iterator[str]:
     stream.seek(0)
     csv.field_size_limit(max(csv.field_size_limit(), records.MAX_CHARACTERS))
-    return islice(bounded_lines(stream, name, 2 * records.MAX_CHARACTERS), number - 1, None)
+    return islice(bounded_lines(stream, name, 2 * records.MAX_CHARACTERS), max(number - 1, 0), None)
 
 
 def _split(head: list[str], first: int, delimiter: str, *, quoted: bool) -> Iterator[Line]:
@@ -55,6 +55,7 @@ def find_dialect(
     if header.delimiter == "\t" and not options.quoting:
         columns = Columns(header.cells, f"{name}, line {header.number}", options)
         rest = _lines_from(header.number, stream, name)
+        rest = rest if header.number else chain(["\t".join(header.cells) + "\n"], rest)
         quoted = is_quoted(rest, name, header.number, columns, notices)
     return Dialect(header, quoted)
 
@@ -78,11 +79,11 @@ def read_delimited(
     )
     where = f"{name}, line {first}"
     try:
-        columns = Columns(next(reader), where, options)
+        columns = Columns(next(reader) if first else dialect.header.cells, where, options)
         width = len(columns.titles)
         while True:
             lines_before = reader.line_num
-            where = f"{name}, line {first + lines_before}"
+            where = f"{name}, line {max(first, 1) + lines_before}"
             if (cells := next(reader, None)) is None:
                 return
             if len(cells) > width and width - 1 in columns.read and columns.fit(cells):

@@ -169,6 +169,12 @@ class Fields:
         self.notices.once("null", f"{self.where}: {wanted!r} is null. Nulls count as empty text.")
         return ""
 
+    def take_prompt(self, names: list[str]) -> str | None:
+        """Several fields cannot be had back once they are joined, so they stay in the metadata."""
+        read = self.take if len(names) == 1 else self.peek
+        parts = [self.as_text(read(n, "--prompt-field"), n, "--prompt-field") for n in names]
+        return joined(parts) if names else None
+
     def take_list(self, wanted: str, flag: str, of: str) -> list[Any]:
         """A list, an array, or the JSON of one, as a table's cell has it. A null is empty."""
         return self.as_list(self.take(wanted, flag), wanted, of)
@@ -186,6 +192,10 @@ class Fields:
                 f"{self.where}: {wanted!r} holds a {type(value).__name__}, not a list of {of}."
             )
         return list(value)
+
+    def identity(self) -> Any:
+        """Gives the record as it was read, whatever has been taken or added since."""
+        return jsonable(self._record, self.where)
 
     def meta(self) -> str:
         return to_json(jsonable(self.rest, self.where), self.where) if self.rest else "{}"

@@ -108,12 +108,28 @@ class FirstLines:
         flag = self._options.scored_flag()
         return no_such_field(name, self._wanted[0], line.cells if line else [], flag, advice)
 
+    def _unnamed(self, name: str) -> Line:
+        """A table without a header gets one above its first line, as wide as its first row."""
+        if not self._lines:
+            raise self._refusal(name, None, "")
+        first = [line for line in self._lines if line.number == self._lines[0].number]
+
+        def regularity(line: Line) -> tuple[bool, int]:
+            width = len(line.cells)
+            return width > 1, sum(len(other.cells) == width for other in self._below(line))
+
+        best = max(first, key=regularity)
+        return Line(0, [f"column_{n + 1}" for n in range(len(best.cells))], best.delimiter)
+
     def header(self, name: str, notices: Notices, unit: str = "line") -> Line:
+        if self._options.header_row == 0:
+            return self._unnamed(name)
         if not self.candidates:
             asked = [x for x in self._lines if self._options.header_row in (None, x.number)]
             widest = max(asked, key=lambda line: len(line.filled), default=None)
             layout = "--header-row or --delimiter" if unit == "line" else "--header-row"
-            raise self._refusal(name, widest, f"\nIf that is not the header, pass {layout}.")
+            advice = f"If that is not the header, pass {layout}. --header-row 0 says there is none."
+            raise self._refusal(name, widest, f"\n{advice}")
         header = self.candidates[0]
         fuller = next((line for line in self.candidates if len(line.filled) > 1), None)
         if len(header.filled) == 1 and fuller and self._is_title_of(header, fuller):

@@ -4,9 +4,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tailwh.ingest.corpus.choices import read_choices
 from tailwh.ingest.corpus.conversations import as_messages, is_assistants
 from tailwh.ingest.corpus.fields import Fields, is_array, is_null
-from tailwh.ingest.corpus.options import SCORED_OPTIONS, UNASKED_FIELDS, PromptOptions, ReadOptions
+from tailwh.ingest.corpus.options import (
+    RENDERED,
+    SCORED_OPTIONS,
+    UNASKED_FIELDS,
+    PromptOptions,
+    ReadOptions,
+)
 from tailwh.warehouse.errors import TailwhError
 
 # Fields that hold a reply, with those that hold what it replies to.
@@ -30,6 +37,8 @@ _ASKED_IN = [
     ["query"],
     ["history"],
 ]
+# Where the common benchmarks keep what their choices continue.
+_BEFORE_CHOICES = ["prompt", "question", "question.stem", "question_stem", "ctx", "goal", "query"]
 _BEFORE_A_QUESTION = ["system", "history"]
 _ALTERNATIVES = {"choices", "options", "endings", "candidates", "alternatives", "completions"}
 
@@ -83,8 +92,28 @@ def _scored(first: Fields, record: object, prompts: list[str]) -> dict[str, Any]
     return {}
 
 
+def _of_choices(options: ReadOptions, first: Fields) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    names = options.choices_fields
+    listed = read_choices(first, names)
+    if listed.flags and not (options.answer_field or options.answer_file):
+        beside = (f"{names[0].rpartition('.')[0]}.{key}" for key in ("label", "labels"))
+        found["answer_field"] = next(filter(first.has, beside), names[0])
+        first.notices(f"The right choices are those that {found['answer_field']!r} marks with 1.")
+    if not options.prompt_fields:
+        asked = [n for n in _BEFORE_CHOICES if first.has(n) and _is_question(first.peek(n))]
+        found["prompt_field"] = asked[:1]
+        first.notices(
+            f"The choices are scored after {repr(asked[0]) if asked else 'no prompt'}. "
+            "--prompt-field or --prompt-template gives another."
+        )
+    return found
+
+
 def implied(options: ReadOptions, first: Fields, record: object) -> dict[str, Any]:
     """Further options, by the corpus's first record."""
+    if options.choices_field:
+        return _of_choices(options, first)
     found = (
         {}
         if options.given().keys() & SCORED_OPTIONS
@@ -109,6 +138,8 @@ def notice_unread(
     fields: Fields, scored: str, prompts: list[str], *, is_side: bool = False
 ) -> None:
     """The side of a pair may be a reply, whatever its name."""
+    if RENDERED in prompts:  # the user has said what the model sees
+        return
     names = _REPLIES.get(scored.casefold(), [])
     if is_side := is_side or bool(_PREFERENCE.search(scored)):
         asked = [] if prompts else next((n for n in _ASKED_IN if fields.has(n[0])), [])
@@ -138,6 +169,6 @@ def refuse_alternatives(fields: Fields, path: str) -> None:
     if isinstance(items := fields.peek(path), list) and len(items) > 1:
         raise TailwhError(
             f"{fields.where}: {path!r} holds the record's {len(items)} alternatives, which would "
-            f"be joined into one text.\nScore each in a run of its own, as --text-field "
-            f"{listed}.0{rest}, or write a record for each."
+            f"be joined into one text.\nScore each as a document with --choices-field "
+            f"'{path}', or only the first with --text-field {listed}.0{rest}."
         )

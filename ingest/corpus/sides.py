@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from tailwh.ingest.corpus import layouts
 from tailwh.ingest.corpus.documents import Corpus
-from tailwh.ingest.corpus.fields import Fields
 from tailwh.ingest.corpus.options import CorpusLike, ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
 from tailwh.warehouse.errors import Notify
@@ -13,14 +12,15 @@ from tailwh.warehouse.errors import Notify
 def open_sides(
     given: CorpusLike, options: ReadOptions, good: str, bad: str, notify: Notify
 ) -> list[Corpus]:
-    options = ReadOptions(**options.given())
+    options = ReadOptions(**options.given()).with_templates()
     opened, sides = open_corpus(given, replace(options, text_field=good), notify), []
     for where, record in opened.source.records():
-        first = Fields(where, record, good, opened.notices)
+        first = opened.fields_of(where, record)
         for side, field in (("good", good), ("bad", bad)):
             first.require(field, f"--{side}-field")
             source = replace(opened.source, stem=f"{opened.source.stem}-{side}")
-            own = replace(options, **layouts.as_reply(first, field, options.prompt_fields))
+            reply = layouts.as_reply(first, field, options.prompt_fields)
+            own = replace(options, **reply | ({"prompt_field": None} if options.template else {}))
             if own.text_field:
                 layouts.notice_unread(first, field, own.prompt_fields, is_side=True)
             sides.append(Corpus(source, own, opened.notices))

@@ -13,7 +13,7 @@ from tailwh.warehouse.errors import Notices, Notify, TailwhError
 def open_corpus(corpus: CorpusLike, options: ReadOptions, notify: Notify) -> Corpus:
     if isinstance(corpus, Corpus):
         return corpus
-    notices = Notices(notify)
+    notices, options = Notices(notify), options.with_templates()
     return Corpus(open_source(corpus, options, notices), options, notices)
 
 

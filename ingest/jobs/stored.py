@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tailwh.ingest.shards import Shard, unit_of
 from tailwh.ingest.text.planner import gather_blocks
 from tailwh.ingest.text.windows import Windowing
-from tailwh.ingest.types import Block, Columns, Document, Ints, Result, TokenSequence
+from tailwh.ingest.types import Block, Choice, Columns, Document, Ints, Result, TokenSequence
 from tailwh.ingest.write.tables import Span
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.storage import ranges
@@ -191,6 +191,8 @@ class StoredSequences:
 
     def _sequence(self, record: dict[str, Any]) -> TokenSequence:
         given = json.loads(record["source"] or "{}")
+        if record.get("choice") is not None:
+            given["choice"] = Choice(*(record[name] for name in Choice._fields))
         document = Document(record["text"], record["prompt"], record["meta"], **given)
         edges, start = record["intervals"], record["first_row"]
         end, first_pos = start + record["all_rows"], 0

@@ -21,6 +21,11 @@ def _require_use(first: Document, options: TextOptions) -> None:
         raise TailwhError("--chat-template is for conversations. Name them with --messages-field.")
     if options.template_var and first.messages is None:
         raise TailwhError("--template-var is for conversations. Name them with --messages-field.")
+    if options.prompt_separator and first.choice:
+        raise TailwhError(
+            "--prompt-separator does not apply to choices, which get a space before them. "
+            "Write any other text at the end of a --prompt-template."
+        )
     is_text = first.messages is None and first.ids is None
     if options.prompt_separator and not (is_text and first.prompt is not None):
         raise TailwhError("--prompt-separator needs text with a prompt: see --prompt-field.")
@@ -94,6 +99,18 @@ def _for_conversations(
     return replace(windowing, chat=chat, turn_ends=tuple(turn_ends), variations=variations)
 
 
+def _for_a_benchmark(side: Side, notify: Notify) -> Side:
+    """Published accuracies are lm-eval's, which adds no start token that the tokenizer does not."""
+    tokenizer, windowing = side
+    if not windowing.prefix or windowing.prefix_every_window:
+        return side
+    notify(
+        f"As in lm-eval, {tokenizer.label} gets no start token before a question. "
+        "--bos-every-window adds one."
+    )
+    return tokenizer, replace(windowing, prefix=())
+
+
 def _require_same_inputs(model: Side, oracle: Side) -> None:
     ours, theirs = model[1], oracle[1]
     both = f"{model[0].label} and the oracle {oracle[0].label}"
@@ -142,4 +159,6 @@ def fit_windowings(
             (side[0], _for_conversations(side, template, options, notify))
             for side, template in zip(sides, templates, strict=True)
         ]
+    elif first is not None and first.prompt and first.choice and first.choice.is_right is not None:
+        sides = [_for_a_benchmark(side, notify) for side in sides]
     return _shared(sides) if together else [windowing for _, windowing in sides]

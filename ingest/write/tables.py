@@ -1,6 +1,7 @@
 """A block's scores and text as the tables of a part."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
 from operator import attrgetter
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tailwh.ingest.types import Block, Columns, Document, Ints, Result, TokenSequence
+from tailwh.ingest.types import Block, Choice, Columns, Document, Ints, Result, TokenSequence
 
 TokenTexts = Callable[[Ints], pa.Array]
 
@@ -110,7 +111,9 @@ def _lists(arrays: list[Ints]) -> pa.Array:
 def document_columns(block: Block, start: int, end: int) -> Columns:
     anchored = _anchored(block, start, end)
     encoded = [sequence.document.text.encode() for sequence in anchored]
+    choices = [sequence.document.choice for sequence in anchored]
     return {
+        **{name: [c and getattr(c, name) for c in choices] for name in Choice._fields},
         "doc": [sequence.doc for sequence in anchored],
         "text": encoded,
         "prompt": [sequence.document.prompt for sequence in anchored],
@@ -122,4 +125,5 @@ def document_columns(block: Block, start: int, end: int) -> Columns:
         "first_row": [sequence.first_row for sequence in anchored],
         "all_rows": [sequence.rows for sequence in anchored],
         "text_id": list(map(xxhash.xxh3_64_hexdigest, encoded)),
+        "zlib_bytes": [len(zlib.compress(text)) for text in encoded],
     }

@@ -5,10 +5,13 @@
 --   where tied answers share the credit. no_answer is the share of samples in which no answer was
 --   found, and cut_off is the share that reached the limit of --new-tokens. A column that ends in
 --   _diff is this run's value minus that of the run in versus, on the prompts that both have. All
---   prompts count equally. To see each sample's grade, use graded.
+--   prompts count equally. Where a prompt has many right answers, distinct_right is how many
+--   different ones k samples find. To see each sample's grade, use graded.
 -- Formula: pass_at_k is the mean of 1 − C(n − c, k) / C(n, k), for a prompt with c right samples
---   among n.
--- Needs: generated text (rows in steps)
+--   among n. distinct_right sums that same chance over the different right answers.
+-- Needs: generated text, from prompts with right answers (rows in steps, fields)
+-- Example: tailwh generate --model gpt2 --prompts sums.jsonl --prompt-field question --samples 8 &&
+--   tailwh query answers -p field=answer
 -- Parameter field = 'answer': The field of the prompts that holds the right answer, or a list of
 --   right answers.
 -- Parameter pattern = NULL: A regular expression that finds a sample's answer: its first match, or
@@ -19,11 +22,12 @@
 --   highest temperature.
 -- Parameter grades = NULL: A file of your own grades, as in graded.
 -- Output columns: run, sampler, prompts, k, pass_at_1 ± se, pass_at_k ±, majority ±, no_answer,
---   versus, pass_at_1_diff ±, pass_at_k_diff ±, majority_diff ±, warning, subset, cut_off
+--   versus, pass_at_1_diff ±, pass_at_k_diff ±, majority_diff ±, warning, subset, cut_off,
+--   distinct_right ±
 -- Subtracted too: no_answer, cut_off
 -- Positional order: runs, field, pattern, k, versus, by, cluster, where, grades
 -- Table: run, subset, prompts, k, pass_at_1, ci_low, ci_high, pass_at_k, majority, no_answer,
---   cut_off, pass_at_1_diff, pass_at_1_diff_ci_low, pass_at_1_diff_ci_high
+--   cut_off, distinct_right, pass_at_1_diff, pass_at_1_diff_ci_low, pass_at_1_diff_ci_high
 -- Chart: y=pass_at_1 y_label="share of right samples"
 -- Chart: y=pass_at_k y_label="pass@{k}"
 -- Chart: y=majority y_label="right by majority vote"
@@ -48,6 +52,7 @@ remarks AS (
 votes AS (
     SELECT stratum, prompt_id, vote, min(cluster_id) AS cluster_id, count(*) AS times,
         count_if(correct) AS hits, hits / times AS is_right,
+        sum(times) OVER (PARTITION BY stratum, prompt_id) AS all_times,
         vote IS NOT NULL AND times = max(times) FILTER (vote IS NOT NULL)
             OVER (PARTITION BY stratum, prompt_id) AS wins
     FROM marks WHERE correct IS NOT NULL GROUP BY stratum, prompt_id, vote
@@ -55,6 +60,7 @@ votes AS (
 by_prompt AS (
     SELECT stratum, prompt_id, min(cluster_id) AS cluster_id, sum(times) AS n, sum(hits) AS c,
         coalesce($k::BIGINT, stratum.samples) AS k, c / n AS once, any_among(k, n, c) AS ever,
+        sum(any_among(coalesce($k::BIGINT, stratum.samples), all_times, hits)) AS found,
         coalesce(avg(is_right) FILTER (wins), 0) AS voted,
         coalesce(sum(times) FILTER (vote IS NULL), 0) AS blank
     FROM votes GROUP BY stratum, prompt_id
@@ -69,7 +75,7 @@ bases AS (
 clusters AS (
     SELECT own.stratum, own.k, versus, own.cluster_id, count(*) AS prompts, sum(own.n) AS drawn,
         sum(own.blank) AS blank, sum(own.once) AS once, sum(own.voted) AS voted,
-        sum(own.ever) AS ever, count(own.ever) AS able,
+        sum(own.ever) AS ever, count(own.ever) AS able, sum(own.found) AS found,
         sum(own.once - other.once) AS once_diff, count(other.once) AS pairs,
         sum(own.ever - any_among(own.k, other.n, other.c)) AS ever_diff,
         count_if(own.k <= own.n AND own.k <= other.n) AS able_pairs,
@@ -86,6 +92,7 @@ estimates AS (
     SELECT stratum, k, versus, sum(prompts)::BIGINT AS graded, sum(able) < graded AS is_lacking,
         sum(blank) / sum(drawn) AS no_answer, share(once, prompts) AS pass_at_1,
         share(ever, able) AS pass_at_k, share(voted, prompts) AS majority,
+        estimate(found, able, 0) AS distinct_right,
         estimate(once_diff, pairs, -1, 1) AS pass_at_1_diff,
         estimate(ever_diff, able_pairs, -1, 1) AS pass_at_k_diff,
         estimate(voted_diff, even_pairs, -1, 1) AS majority_diff

@@ -19,9 +19,11 @@
 --   judge rules out, and valid counts samples without any. correct counts samples with the right
 --   answer, and needs no judge.
 -- Check metric: one of loss, mistakes, impossible, valid or correct
--- Parameter at = 'entropy': What is held equal: entropy, or diversity, which is 1 minus the overlap
---   of sample_diversity.
--- Check at: one of entropy or diversity
+-- Parameter at = 'entropy': What is held equal. It is entropy, or diversity, which is 1 minus the
+--   overlap of sample_diversity. With metric=correct and prompts that have many right answers, use
+--   valid_diversity, the effective number of different answers among the right samples. That needs
+--   more right samples for each prompt than it has answers.
+-- Check at: one of entropy, diversity or valid_diversity
 -- Parameter field = 'answer': With metric=correct, the field that holds the right answer, as in
 --   graded.
 -- Parameter pattern = NULL: With metric=correct, a regular expression that finds the answer, as in
@@ -49,13 +51,18 @@ grades AS NOT MATERIALIZED (
     )
 ),
 no_grades AS (
-    SELECT '' AS run, 0 AS doc, true AS correct, false AS cut_off, '' AS warning WHERE false
+    SELECT '' AS run, 0 AS doc, true AS correct, false AS cut_off, '' AS vote, '' AS warning
+    WHERE false
 ),
-marks AS (FROM query_table(if($metric = 'correct', 'grades', 'no_grades'))),
+marks AS (
+    FROM query_table(CASE WHEN $metric = 'correct' THEN 'grades'
+        WHEN $at = 'valid_diversity' THEN error('at=valid_diversity goes with metric=correct.')
+        ELSE 'no_grades' END)
+),
 
 -- Summed, y / y_n is the metric, of which less is better, and null_y / y_n a perfect model's.
 measured AS (
-    SELECT b.*, if($metric = 'loss', null_excess, 0) AS null_y,
+    SELECT b.*, correct, vote, if($metric = 'loss', null_excess, 0) AS null_y,
         CASE $metric
             WHEN 'loss' THEN excess WHEN 'mistakes' THEN mistakes WHEN 'impossible' THEN impossible
             WHEN 'valid' THEN opens * is_spoilt::INTEGER ELSE opens * (NOT correct)::INTEGER
@@ -76,6 +83,24 @@ at_diversity AS NOT MATERIALIZED (
         if(is_first, held, 0) AS x_n,
         x_n * (1 - shared / held) AS x
     FROM measured m LEFT JOIN across_samples('wholes', 2) USING (stratum, prompt_id)
+),
+-- The entropy of the counts themselves would be lower for a sampler with fewer right samples.
+-- Grassberger's estimate (2003) removes most of that bias.
+right_answers AS (
+    SELECT stratum, prompt_id, count(*) AS times,
+        coalesce(list_sum([2 / (2 * j + 1) FOR j IN range(times // 2)]), 0) - ln(2) AS log_times
+    FROM measured WHERE correct AND opens = 1 GROUP BY stratum, prompt_id, vote
+),
+entropies AS (
+    SELECT stratum, prompt_id, sum(times)::BIGINT AS hits,
+        coalesce(list_sum([1 / j FOR j IN range(1, hits)]), 0) - sum(times * log_times) / hits AS h
+    FROM right_answers GROUP BY stratum, prompt_id
+),
+at_valid_diversity AS NOT MATERIALIZED (
+    SELECT m.*,
+        row_number() OVER (PARTITION BY stratum, prompt_id ORDER BY doc, pos) = 1 AS is_first,
+        (is_first AND coalesce(hits, 0) > 1)::INTEGER AS x_n, x_n * coalesce(h, 0) AS x
+    FROM measured m LEFT JOIN entropies USING (stratum, prompt_id)
 ),
 samples AS (FROM query_table('at_' || $at)),
 
@@ -165,7 +190,8 @@ SELECT * REPLACE (
         struct_update(stratum, in_blocks := coalesce(in_blocks, stratum.in_blocks)) AS stratum,
         concat(setup, ': ' || stratum.subset) AS setup
     ),
-    $metric AS metric, $at AS "at", CASE WHEN $at = 'diversity' THEN place END AS diversity,
+    $metric AS metric, $at AS "at",
+    CASE $at WHEN 'diversity' THEN place WHEN 'valid_diversity' THEN exp(place) END AS diversity,
     CASE direction(gain) + direction(beyond_null)
         WHEN 2 THEN 'better' WHEN -2 THEN 'worse' ELSE 'undecided' END AS verdict,
     nullif(concat_ws(' ', doubt, caveat, CASE

@@ -10,7 +10,9 @@
 --   in doubt.
 -- Formula: correct says whether given equals expected, or any item of it. vote is the form of given
 --   that is compared.
--- Needs: generated text (rows in steps)
+-- Needs: generated text, from prompts with right answers (rows in steps, fields)
+-- Example: tailwh generate --model gpt2 --prompts sums.jsonl --prompt-field question --samples 8 &&
+--   tailwh query graded -p field=answer
 -- Parameter field = 'answer': The field of the prompts that holds the right answer, or a list of
 --   right answers.
 -- Parameter pattern = NULL: A regular expression that finds a sample's answer: its first match, or

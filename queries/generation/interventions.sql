@@ -10,6 +10,8 @@
 -- Formula: change is the mean of the judge's loss minus the sampler's for the arm, minus the same
 --   mean for the pure samples. It is paired by prompt.
 -- Needs: generated text (rows in steps)
+-- Example: tailwh generate --model distilgpt2 --oracle gpt2 --sampler pure --sampler
+--   oracle_tail=0.001 && tailwh query interventions
 -- Parameter metric = 'loss': What change measures: loss, mistakes or impossible, as in
 --   gain_over_temperature.
 -- Check metric: one of loss, mistakes or impossible

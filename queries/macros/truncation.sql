@@ -117,8 +117,11 @@ FROM _ready;
 
 -- Applies rules to spectra. `source` names a table from `spectral` with a further column
 -- `settings`, a list of `rule` and `threshold`. For each position and setting it gives the
--- `cut_mass`, the `kept_size`, the `entropy_after`, and whether the gold and the sampled token are
--- cut (`gold_cut`, `sample_cut`). `gold_cost` is the gold's surprisal before the cut.
+-- `cut_mass`, the `kept_size` (or unrounded, `kept_tokens`), the `entropy_after`, and whether the
+-- gold and the sampled token are cut (`gold_cut`, `sample_cut`). `gold_cost` is the gold's
+-- surprisal before the cut. By the spectrum, `gold_above` is the mass above the gold token,
+-- `gold_level` is the probability of a token at its level, and `last_level` that of the last token
+-- that is kept.
 CREATE MACRO truncated(source, temperature) AS TABLE
 WITH _each AS NOT MATERIALIZED (
     SELECT * EXCLUDE (settings), unnest(settings, recursive := true)
@@ -179,7 +182,9 @@ _kept AS NOT MATERIALIZED (
         total_at(entropy_to, high) - if(low > 0, total_at(entropy_to, low), 0) AS kept_entropy
     FROM _bounded
 )
-SELECT stratum, cluster_id, doc, pos, rule, threshold, gold_cost,
+SELECT stratum, cluster_id, doc, pos, rule, threshold, gold_cost, gold_rank, kept_tokens,
+    exp(-costs[least(floor(gold_place + 1e-9) + 1, len(costs))::BIGINT]) AS gold_level,
+    above AS gold_above, exp(-costs[least(ceil(high), len(costs))::BIGINT]) AS last_level,
     least(greatest(1 - kept_mass, 0), 1) AS cut_mass, round(kept_tokens)::INTEGER AS kept_size,
     greatest(kept_entropy / kept_mass + ln(greatest(kept_mass, 1e-300)), 0) AS entropy_after,
     NOT survives(rule, threshold, gold) AS gold_cut,

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import tiny
 import torch
+from scipy.special import entr
 
 import tailwh
 
@@ -130,3 +131,42 @@ def test_the_diversity_of_a_prompts_samples(wh, small):
     )
     assert row["distinct_samples"] == pytest.approx(np.mean([len(set(own)) / 6 for own in texts]))
     assert 0 < row["overlap"] < 1
+
+
+def test_distinct_right_counts_the_different_answers_in_each_subset_of_samples(task):
+    row = task.query("answers", runs="s-pure", field="any", k=3).row(0, named=True)
+    found = [
+        np.mean([len({"0", "1"} & {*some}) for some in combinations(answers, 3)])
+        for answers in drawn(task, "s-pure")
+    ]
+    assert (row["distinct_right"], row["distinct_right_se"]) == mean_and_error(found)
+
+
+def test_the_sampled_gain_at_valid_diversity_is_the_exact_one(wh):
+    table = torch.zeros(400, 400)
+    table[:, ID[";"]] = 1
+    table[ID["x"]] = 0.45 / 390
+    table[ID["x"], [ID[str(n)] for n in range(10)]] = 0.55 / 2.929 / torch.arange(1, 11)
+    options = {"tokenizer": TOKENIZER, "prompt_field": "q"}
+
+    def model(ids):
+        return table.log()[ids]
+
+    prompts = [{"q": "x", "answer": list("0123456789")}] * 40
+    samplers = ["pure", "temperature=0.8", "temperature=0.6", "top_k=7"]
+    drawing = {"new_tokens": 1, "samples": 60, "batch_size": 2400, "keep": "none"}
+    wh.generate(model, prompts, sampler=samplers, name="s", **options, **drawing)
+    asked = {"metric": "correct", "at": "valid_diversity", "pattern": r"^\d$"}
+    sampled = wh.query("gain_over_temperature", **asked).row(0, named=True)
+
+    p = table[ID["x"]].double().numpy()
+    valid = p[[ID[str(n)] for n in range(10)]]
+    temperatures = np.linspace(0.3, 1, 500)[:, None]
+    heated = valid ** (1 / temperatures)
+    entropies = entr(heated / heated.sum(1, keepdims=True)).sum(1)
+    entropy = entr(valid[:7] / valid[:7].sum()).sum()
+    precisions = heated.sum(1) / (p ** (1 / temperatures)).sum(1)
+    assert sampled["diversity"] == pytest.approx(np.exp(entropy), rel=0.05)
+    assert sampled["ci_low"] < 1 - np.interp(entropy, entropies, precisions) < sampled["ci_high"]
+    with pytest.raises(tailwh.TailwhError, match="metric=correct"):
+        wh.query("gain_over_temperature", at="valid_diversity")

@@ -49,7 +49,8 @@ def output_columns(header: Mapping[str, str]) -> Iterator[Column]:
 def subtracted(header: Mapping[str, str]) -> list[str]:
     """Gives the columns from which a baseline's values are taken away."""
     estimates = [column.name for column in output_columns(header) if column.prefix is not None]
-    return [*estimates, *listed(header, "Subtracted too")]
+    paired = [name for name in estimates if name not in listed(header, "Not subtracted")]
+    return [*paired, *listed(header, "Subtracted too")]
 
 
 def _condition(name: str, text: str) -> str:

@@ -11,8 +11,8 @@ from tailwh.warehouse.sql.quoting import identifier
 
 _FIELD = re.compile(
     r"(Question|Grain|Reading|Formula|Note|Needs|Imported|Table|Chart|Section|Output columns"
-    r"|Row keys|Subtracted too|Sortable by|Takes a baseline|Positional order|Check \w+"
-    r"|Parameter \w+(?: = .+?)?)(?<!:):(?!:)\s*(.*)"
+    r"|Row keys|Subtracted too|Not subtracted|Sortable by|Takes a baseline|Positional order"
+    r"|Example|Check \w+|Parameter \w+(?: = .+?)?)(?<!:):(?!:)\s*(.*)"
 )
 
 

@@ -1,11 +1,12 @@
 """The SQL that reads parts. It lists committed files, so a reader never sees half a part."""
 
 import glob
+import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tailwh.warehouse.columns import Column
-from tailwh.warehouse.relations import Manifest, has_rollouts, has_words, made_from
+from tailwh.warehouse.relations import Manifest, has_choices, has_rollouts, has_words, made_from
 from tailwh.warehouse.sql.clusters import FEWEST_PROMPTS, prompts_of
 from tailwh.warehouse.sql.quoting import identifier, literal
 from tailwh.warehouse.storage.outputs import Output
@@ -42,8 +43,8 @@ def _samples(source: StoredTable, output: Output) -> int:
 
 
 def _prompts(source: StoredTable, output: Output) -> int | None:
-    """Rollouts of one prompt are told by their documents, so the ledger cannot count those."""
-    if has_rollouts(source.runs[output.run]):
+    """A prompt's rollouts or choices are told by their documents, so the ledger cannot count."""
+    if has_rollouts(source.runs[output.run]) or has_choices(source.runs[output.run]):
         return None
     return prompts_of(output, _samples(source, output))
 
@@ -60,6 +61,36 @@ def _prompts_corpus(run: Manifest, runs: Mapping[str, Manifest]) -> str | None:
     return own or (_prompts_corpus(origin, runs) if origin and origin is not run else None)
 
 
+def _separator(run: Manifest, runs: Mapping[str, Manifest]) -> str:
+    """Gives what was put before each text that has a prompt. A run on stored tokens inherits it."""
+    own = (run.get("variations") or {}).get("prompt_separator", "")
+    origin = runs.get(made_from(run) or "")
+    return own or (_separator(origin, runs) if origin and origin is not run else "")
+
+
+def _of_contents(
+    source: StoredTable, runs: list[Manifest], of_output: Callable[[list[Any]], str]
+) -> dict[str, str]:
+    """Gives the columns by which a text is recognised after another prompt."""
+    separator = of_output([_separator(run, source.runs) for run in runs])
+    unseparated = f"if(prompt <> '' AND {separator} <> '', text[1 + len({separator}):], text)"
+    content = f"ltrim({unseparated}, {literal(string.whitespace)})"
+    special = [(run.get("variations") or {}).get("special_tokens") for run in runs]
+    readers = [f"{run.get('tokenizer_id')} {one}" for run, one in zip(runs, special, strict=True)]
+    reader = of_output(readers)
+    scored = "[ids[intervals[_i] + 1 : intervals[_i + 1]] FOR _i IN range(1, len(intervals), 2)]"
+    lacks_start = of_output([run.get("start_token_id") is None for run in runs])
+    skips_first = f"{lacks_start} AND ifnull(prompt, '') = '' AND source IS NULL"
+    return {
+        "lead_bytes": f"strlen(text) - strlen({content})",
+        "content_id": f"md5({content})",
+        "reader_id": f"hash({reader})",
+        "reading_id": f"hash({reader}, prompt, source)",
+        "tokens_id": f"if(len(intervals) > 0, hash({reader}, {scored}), NULL)",
+        "positions": f"all_rows + ({skips_first})::INTEGER",
+    }
+
+
 def _of_documents(
     source: StoredTable, runs: list[Manifest], samples: str, of_output: Callable[[list[Any]], str]
 ) -> dict[str, str]:
@@ -67,20 +98,21 @@ def _of_documents(
     corpus = of_output([_prompts_corpus(run, source.runs) for run in runs])
     # Two chat templates write one conversation differently.
     chats = of_output(["messages_field" in (run.get("corpus_options") or {}) for run in runs])
-    own = f"if({chats}, md5(source), text_id)"
+    contents = _of_contents(source, runs, of_output)
+    own = f"if({chats}, md5(source), {contents['content_id']})"
     record_id = f"coalesce({corpus} || ' ' || ({prompt_id}), {own})"
     if any(rollouts := list(map(has_rollouts, runs))):
         is_grouped = f"{of_output(rollouts)} AND prompt <> ''"
         first = f"min(doc) OVER (PARTITION BY {of_output([run['run'] for run in runs])}, prompt)"
         prompt_id = f"if({is_grouped}, {first}, {prompt_id})"
         record_id = f"if({is_grouped}, md5(prompt), {record_id})"
-    special = [(run.get("variations") or {}).get("special_tokens") for run in runs]
-    readers = [f"{run.get('tokenizer_id')} {one}" for run, one in zip(runs, special, strict=True)]
-    return {
+    if any(map(has_choices, runs)):
+        prompt_id = f"coalesce(doc - choice, {prompt_id})"
+        record_id = f"coalesce(question_id, {record_id})"
+    return contents | {
         "prompt_id": prompt_id,
         "record_id": record_id,
         "is_cut": "_stored_rows(first_row, all_rows, ranges) < all_rows",
-        "reading_id": f"hash({of_output(readers)}, prompt, source)",
     }
 
 
@@ -102,6 +134,7 @@ def _scan(source: StoredTable, outputs: list[Output]) -> str:
     given["has_spectra"] = of_output([output.run in source.with_spectra for output in outputs])
     given["generated"] = of_output(["prompts_id" in run for run in runs])
     given["has_words"] = of_output(list(map(has_words, runs)))
+    given["has_choices"] = of_output(list(map(has_choices, runs)))
     if source.table == "documents":
         given |= _of_documents(source, runs, given["samples"], of_output)
     given |= {column.name: column.derived or identifier(column.name) for column in source.stored}

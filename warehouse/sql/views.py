@@ -23,10 +23,16 @@ _OF_A_RUN = [
     Column("generated", "BOOLEAN", "Whether its text is samples, or their real continuations"),
     Column("samples", "INTEGER", "The documents for each prompt"),
     Column("has_words", "BOOLEAN", "Whether its corpus is a table of words"),
+    Column("has_choices", "BOOLEAN", "Whether its documents are the choices of their records"),
 ]
 _OF_A_DOCUMENT = [
     Column("is_cut", "BOOLEAN", "Whether a token limit or a gap has left some of its rows out"),
     Column("reading_id", "UBIGINT", "Where this is equal too, one text has the same tokens"),
+    Column("lead_bytes", "BIGINT", "The length of the separator and white space that begin it"),
+    Column("content_id", "VARCHAR", "A hash of its text after those bytes"),
+    Column("reader_id", "UBIGINT", "Equal where text is cut into tokens in the same way"),
+    Column("tokens_id", "UBIGINT", "Equal for the same scored tokens, after any prompt"),
+    Column("positions", "BIGINT", "1 + the `pos` of its last token, without a token limit"),
 ]
 _OF_ROWS = [
     Column("cluster", "BIGINT", "The row's cluster, when all of its output is used"),
@@ -34,7 +40,11 @@ _OF_ROWS = [
     Column("output_rows", "BIGINT", "The rows of its output"),
     Column("has_spectra", "BOOLEAN", "Whether its run has any"),
 ]
-FURTHER = {"every view": _OF_A_RUN, "`documents`": _OF_A_DOCUMENT, "the other views": _OF_ROWS}
+FURTHER = {
+    "every view": _OF_A_RUN,
+    "`documents`": [*_OF_A_DOCUMENT, *columns.OF_A_CHOICE],
+    "the other views": _OF_ROWS,
+}
 
 
 def sources(outputs: list[Output]) -> dict[str, list[StoredTable]]:

@@ -73,7 +73,8 @@ def _numbered(query: Query, runs: str) -> str:
 
 
 def _less_baseline(query: Query, columns: list[Column]) -> Iterator[str]:
-    estimates = [identifier(column.name) for column in columns if column.prefix is not None]
+    paired = [c for c in columns if c.name not in listed(query.header, "Not subtracted")]
+    estimates = [identifier(column.name) for column in paired if column.prefix is not None]
     values = map(identifier, listed(query.header, "Subtracted too"))
     is_itself = "a.stratum.run = baseline"
     changed = [
