@@ -7,7 +7,7 @@
 --   scored in full, and two runs are compared only if their records match.
 -- Formula: margin is the mean of Σ ln g over the good sentence minus Σ ln g over the bad one. The
 --   parameter where keeps a pair if any token of its good sentence meets the condition.
--- Needs: both runs from ingest --good-field and --bad-field
+-- Needs: both runs from ingest --good-field and --bad-field (runs with minimal_pairs)
 -- Parameter per_token = false: Compare the sentences' mean log-probabilities per token, in place of
 --   their totals.
 -- Imported: yes

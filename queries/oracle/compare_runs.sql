@@ -10,7 +10,7 @@
 --   of g − Σp². tail_excess is the share of control tokens under 1e-4 minus the share of gold
 --   tokens under 1e-4. The parameter where picks each run's rows separately.
 -- Note: diff is mean_b − mean_a.
--- Needs: two runs
+-- Needs: two runs (runs with others)
 -- Imported: yes
 -- Output columns: run_a, run_b, metric, tokens, tokens_a, tokens_b, mean_a, mean_b, diff ± se,
 --   in_blocks, warning, subset

@@ -12,7 +12,7 @@
 --   spectra where a run has them, and otherwise from the control tokens. x is the number in the
 --   label, so step1000 and 1.4b each have one. The column samples says whose samples a row is
 --   about.
--- Needs: runs with a known size, or with that label
+-- Needs: runs with a known size, or with that label (runs with twins)
 -- Parameter against = 'parameters': What to order the runs by: parameters, or the key of a label,
 --   such as step.
 -- Parameter metric = NULL: A metric such as loss, or several with commas between them. By default

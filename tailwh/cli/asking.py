@@ -1,7 +1,6 @@
-"""`tailwh runs`, `queries`, `sql`, `shell` and `show`."""
+"""`tailwh runs`, `sql`, `shell` and `show`."""
 
 import sys
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -10,23 +9,8 @@ from typer import Argument, Option
 
 from tailwh.cli.options import Exact, Format, OutputFile, Runs, WarehousePath
 from tailwh.output.destination import Destination
-from tailwh.output.terminal import WIDTH, inert, notice
+from tailwh.output.terminal import notice
 from tailwh.service import Service
-from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
-from tailwh.warehouse.sql.library import Library
-from tailwh.warehouse.storage.outputs import Inventory
-
-# By their folders in queries/.
-_TASKS = {
-    "calibration": "Does a model's probability match the text?",
-    "diversity": "How spread out are its predictions?",
-    "truncation": "Choosing a sampler",
-    "generation": "Generated text",
-    "oracle": "Comparing models",
-    "words": "Words",
-    "cases": "Documents, tokens and passages",
-    OWN_GROUP: "Your own",
-}
 
 
 def runs(
@@ -38,37 +22,6 @@ def runs(
     """List the runs."""
     shown = "run, model, corpus, sampler, status, tokens, documents"
     Service(warehouse, notice).runs(Destination(format, output, exact, shown).stream)
-
-
-def _describe(analysis: Analysis) -> None:
-    print(inert(analysis.name))
-    lines = [analysis.question] + [
-        f"-p {key}={default or '…'}  {analysis.header.get(f'Parameter {key}', '')}"
-        for key, default in analysis.options.items()
-    ]
-    for line in filter(None, lines):
-        print(textwrap.fill(inert(line), WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8))
-
-
-def queries(warehouse: WarehousePath = None) -> None:
-    """List the analyses by task, each with its question and parameters."""
-    service = Service(warehouse, notice)
-    inventory = Inventory(service.store)
-    library = Library(inventory)
-    working = library.checked_macros()
-    service.refresh_catalog(inventory)
-    groups: dict[str, list[Analysis]] = {group: [] for group in _TASKS}
-    for analysis in library.analyses.values():
-        if analysis.name in working:
-            groups.setdefault(analysis.group, []).append(analysis)
-    for group, members in groups.items():
-        if members:
-            print(f"── {_TASKS.get(group, group.capitalize())} ".ljust(WIDTH, "─"))
-            for analysis in members:
-                _describe(analysis)
-            print()
-    for problem in library.broken.values():
-        notice(problem)
 
 
 def sql(

@@ -11,6 +11,7 @@ from tailwh.cli.doctor import doctor
 from tailwh.cli.generate import GenerateCommand, generate
 from tailwh.cli.importing import import_command
 from tailwh.cli.ingest import ingest
+from tailwh.cli.listing import queries
 from tailwh.cli.pair import pair_command
 from tailwh.cli.query import query
 from tailwh.cli.requests import command_of
@@ -64,7 +65,7 @@ _BY_TASK: dict[str, list[Any]] = {
     ],
     "Ask": [
         asking.runs,
-        asking.queries,
+        queries,
         query,
         asking.sql,
         asking.shell,

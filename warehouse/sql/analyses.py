@@ -31,7 +31,7 @@ class Analysis:
     parameters: dict[str, str | None]  # defaults, as SQL
     header: dict[str, str]
     charts: list[str]  # the header's Chart lines, which are read only to draw them
-    required_views: list[str]  # it has no answer unless each of these has rows
+    required_views: list[str]  # the views with rows, and the kinds of runs, that it needs
     query_parameters: tuple[str, ...] = ()  # those that the wrapper passes on
 
     @property
@@ -103,7 +103,8 @@ def _header(source: str) -> tuple[dict[str, str], list[str], dict[str, str]]:
 
 def _required_views(header: dict[str, str]) -> list[str]:
     """Takes them out of the field Needs."""
-    needs, _, views = header.pop("Needs", "").partition(" (rows in ")
+    needs, *rest = re.split(r" \((?:rows in|runs with) ", header.pop("Needs", ""), maxsplit=1)
+    views = "".join(rest)
     header.update({"Needs": needs} if needs else {})
     return views.rstrip(").").replace(",", " ").split()
 
