@@ -16,7 +16,7 @@ Advance = Callable[[int], None]  # moves the progress bar on by so many tokens
 
 
 class Observer(Protocol):
-    """Whoever watches a command. It gives each notice once."""
+    """An observer watches a command. It gives each notice once."""
 
     @property
     def notice(self) -> Notify: ...
@@ -62,7 +62,7 @@ class Document(NamedTuple):
 
 
 class Documents(Protocol):
-    """Documents in order, which can be read more than once."""
+    """It gives documents in order, and can be read more than once."""
 
     label: str
 
@@ -104,7 +104,7 @@ class Window(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """Windows that begin alike, with each shared token once.
+    """A tree holds windows that begin alike, with each shared token once.
 
     Its nodes are in depth-first order, so node j is above node i if j < i < ends[j].
     """
@@ -116,7 +116,7 @@ class Tree(NamedTuple):
 
 @dataclass
 class Block:
-    """Adjacent rows whose windows are batched together. Their numbers may have holes."""
+    """A block is adjacent rows whose windows are batched together. Their numbers may have holes."""
 
     unit: int
     start: int
@@ -127,7 +127,7 @@ class Block:
 
     @property
     def rows_end(self) -> int:
-        """The number after its last row."""
+        """Gives the number after its last row."""
         return self.windows[-1].row + len(self.windows[-1].scored) if self.windows else self.start
 
 
@@ -138,7 +138,7 @@ class Measure(NamedTuple):
     models: tuple[int, ...]
 
     def column(self, name: str) -> "Measure":
-        """A column of this output that is computed apart from the others."""
+        """Gives a column of this output that is computed apart from the others."""
         return self._replace(kind=f"{self.kind}.{name}")
 
 
@@ -151,7 +151,7 @@ class Task(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Rising row numbers, and their values: an Arrow table, or an array with a line for each."""
+    """A result has rising row numbers and their values, as an Arrow table or an array of lines."""
 
     rows: Ints
     values: Any
@@ -179,12 +179,12 @@ class Scores:
         return self
 
     def result(self, measure: Measure, start: int, end: int) -> Result:
-        """Of the rows from `start` to `end`, which may be none."""
+        """Gives the result of the rows from `start` to `end`, which may be none."""
         nothing = Result(np.empty(0, np.int64), np.empty(0))
         return self.wait()._results.get(measure, nothing).within(start, end)
 
     def facts(self, measure: Measure) -> dict[str, Any]:
-        """How its rows were computed, for their commits."""
+        """Says how a measure's rows were computed, for their commits."""
         arithmetic = sorted({self.arithmetic[index] for index in measure.models})
         return {
             "devices": [self.device],

@@ -17,12 +17,15 @@ def _variations(run: Manifest) -> Manifest:
 
 
 def serves(run: Manifest) -> str | None:
-    """The run on whose samples this is a judge or an oracle. It means nothing without that."""
+    """Gives the run on whose samples this is a judge or an oracle.
+
+    It means nothing without that.
+    """
     return run.get("judged_run") or next(iter(_variations(run).get("oracle_of", ())), None)
 
 
 def made_from(run: Manifest) -> str | None:
-    """The run whose tokens this one scores."""
+    """Gives the run whose tokens this one scores."""
     return serves(run) or next(iter(_variations(run).get("tokens_of", ())), None)
 
 
@@ -37,14 +40,14 @@ def role(run: Manifest) -> str:
 
 
 def experiment(run: Manifest) -> str | None:
-    """Equal for runs that differ only in their sampler, their seed and their number of samples."""
+    """The id is equal for runs that differ only in sampler, seed and number of samples."""
     if role(run) not in ("generated", "real"):
         return None
     return digest([model_of(run), run.get("prompts_id"), run.get("start_token_id")])[:16]
 
 
 def sampler_oracle_id(run: Manifest) -> str | None:
-    """The model_id of the oracle that its sampler drew on."""
+    """Gives the model_id of the oracle that its sampler drew on."""
     if not run.get("sampler_oracle"):
         return None
     revision, dtype, *edited = _variations(run).get("oracle", [run["sampler_oracle"], None])
@@ -52,23 +55,23 @@ def sampler_oracle_id(run: Manifest) -> str | None:
 
 
 def has_words(run: Manifest) -> bool:
-    """Whether its corpus was a table of words, each with fields of its own."""
+    """Says whether its corpus was a table of words, each with fields of its own."""
     return "word_field" in (run.get("corpus_options") or {})
 
 
 def has_choices(run: Manifest) -> bool:
-    """Whether its documents are the choices of their records."""
+    """Says whether its documents are the choices of their records."""
     return "choices_field" in (run.get("corpus_options") or {})
 
 
 def has_rollouts(run: Manifest) -> bool:
-    """Whether its documents were imported, or are those of an imported run."""
+    """Says whether its documents were imported, or are those of an imported run."""
     is_imported = "logprobs_field" in (run.get("corpus_options") or {})
     return is_imported or role(run) == "imported"
 
 
 def is_noise_floor(run: Manifest, oracle: Manifest) -> bool:
-    """Whether it is the oracle's own weights in another precision."""
+    """Says whether it is the oracle's own weights in another precision."""
     engine, oracle_engine = (one.get("engine", "transformers") for one in (run, oracle))
     is_same = weights_of(run) is not None and weights_of(run) == weights_of(oracle)
     is_coarser = run.get("dtype") != "float32" or oracle_engine == "transformers"
@@ -77,7 +80,7 @@ def is_noise_floor(run: Manifest, oracle: Manifest) -> bool:
 
 
 def is_version_of(run: Manifest, oracle: Manifest) -> bool:
-    """Whether it seems to be the same model, as a quantised or converted copy is."""
+    """Says whether it seems to be the same model, as a quantised or converted copy is."""
     sizes = [one.get("parameters") or 0 for one in (run, oracle)]
     if role(run) != "scored" or not all(sizes):
         return False

@@ -29,7 +29,7 @@ _NULLABLE = ("word", "word_meta", "turn")
 
 
 def whole_start(run: Output) -> int:
-    """The end of the run's rows, which must have no gap."""
+    """Gives the end of the run's rows, which must have no gap."""
     covered = run.ledger.covered
     if len(covered) != 1 or covered[0][0]:
         raise TailwhError(f"{run.run} has gaps or no rows. Repeat its ingest, which fills them.")
@@ -37,7 +37,7 @@ def whole_start(run: Output) -> int:
 
 
 def commits(output: Output, wanted: list[Range]) -> Iterator[Commit]:
-    """Those with rows."""
+    """Gives the wanted commits that have rows."""
     return (c for c in output.ledger.live if c.rows and ranges.within(wanted, c.start, c.end))
 
 
@@ -138,7 +138,7 @@ def _units_of(run: Output, commit: Commit, wanted: list[Range]) -> Iterator[Stor
 
 
 def units(run: Output, wanted: list[Range], shard: Shard) -> Iterator[StoredRows]:
-    """Those of all shards cover what is wanted, so some may have no rows."""
+    """The units of all shards together cover what is wanted, so some may have no rows."""
     for commit in run.ledger.live:
         if here := ranges.within(wanted, commit.start, commit.end):
             for unit in _units_of(run, commit, here):
@@ -148,7 +148,7 @@ def units(run: Output, wanted: list[Range], shard: Shard) -> Iterator[StoredRows
 
 
 def records(run: Output, *columns: str) -> Iterator[dict[str, Any]]:
-    """Of its documents."""
+    """Gives the original records of the run's documents."""
     for commit in run.ledger.live:
         if "documents" in commit.summary["files"]:
             for batch in read_part(run.ledger, commit, "documents", list(columns)).to_batches(256):
@@ -183,7 +183,7 @@ class StoredSequences:
         return Result(row_numbers(self._commits[index], table), table)
 
     def _read_documents(self, index: int) -> Result:
-        """Each is stored at its first row, or without rows at the number before."""
+        """A document is stored at its first row or, if it has no rows, at the number before."""
         table = read_part(self.run.ledger, self._commits[index], "documents")
         first_rows = table["first_row"].to_numpy()
         before = (table["all_rows"].to_numpy() == 0) & (first_rows % PARTITION_ROWS > 0)
@@ -206,13 +206,13 @@ class StoredSequences:
         return TokenSequence(document, ids, intervals, first_pos, columns, record["doc"], start)
 
     def within(self, start: int, end: int) -> Iterator[TokenSequence]:
-        """Those that are stored at these row numbers."""
+        """Gives the sequences that are stored at these row numbers."""
         for index in self._overlapping(start, end, "documents"):
             for batch in self._documents(index).within(start, end).values.to_batches(256):
                 yield from map(self._sequence, batch.to_pylist())
 
     def blocks(self, wanted: list[Range], windowing: Windowing, block_rows: int) -> Iterator[Block]:
-        """Those with wanted rows, as the planner would gather them from the run's start."""
+        """Gives the blocks with wanted rows, as planned from the run's start."""
         for partition in range(wanted[0][0] // PARTITION_ROWS, -(-wanted[-1][1] // PARTITION_ROWS)):
             origin, end = ranges.of_partition(partition)
             if not (here := ranges.within(wanted, origin, end)):
@@ -228,6 +228,6 @@ class StoredSequences:
                     break
 
     def _document_before(self, row: int, origin: int) -> int:
-        """The first row of a document that begins by this row."""
+        """Gives the first row of a document that begins by this row."""
         commit = self._commits[max(0, bisect_right(self._starts, row) - 1)]
         return max(origin, commit.summary["first_doc_row"] if commit.start < row else 0)

@@ -26,7 +26,7 @@ class Macro(NamedTuple):
 
 
 def header(source: str) -> list[tuple[str, str]]:
-    """The fields of the opening comment. A line that names no field goes on with the last."""
+    """Gives the fields of the opening comment. A line that names no field goes on with the last."""
     fields = [("Question", "")]
     for line in source.strip().splitlines():
         if not line.startswith("--"):
@@ -41,7 +41,10 @@ def header(source: str) -> list[tuple[str, str]]:
 
 
 def _tokens(sql: str) -> Iterator[str]:
-    """Each with the space after it, so that they can be joined again. Comments are left out."""
+    """Gives each token with the space after it, so that they can be joined again.
+
+    Comments are left out.
+    """
     data = sql.encode()
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(sql), (len(data), None)]):
         yield " " if kind == duckdb.token_type.comment else data[start:end].decode()

@@ -61,7 +61,7 @@ def _picked_views(query: Query) -> Iterator[str]:
 
 
 def _numbered(query: Query, runs: str) -> str:
-    """Its rows, with their order as a column and all their warnings in one."""
+    """Gives the query's rows, with their order as a column and all their warnings in one."""
     blank = "UNION ALL BY NAME SELECT NULL::VARCHAR AS warning WHERE false"
     rows = f"(SELECT *, row_number() OVER () AS _place FROM {_call(query, runs)} {blank}) r"
     said = "nullif(r.warning, ''), r.stratum.warning"
@@ -155,7 +155,7 @@ def _spread(query: Query, columns: list[Column], steps: list[str]) -> str:
 
 
 def definition(name: str, query: Query) -> str:
-    """What follows CREATE."""
+    """Gives what follows CREATE."""
     steps, result = list(_picked_views(query)), f"FROM {_call(query)}"
     if columns := list(declarations.output_columns(query.header)):
         result = _spread(query, columns, steps)
