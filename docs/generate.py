@@ -62,7 +62,7 @@ These columns mean the same in every result:
 | `tokens` | How many tokens the row rests on |
 | `se`, `ci_low`, `ci_high` | The standard error and the 95% interval of the column before them |
 | `X`* | A further estimate, which comes with `X_se`, `X_ci_low` and `X_ci_high` |
-| `control_…` | The same estimate for the [control](concepts.md#the-control) in place of the gold token |
+| `control_…` | The same estimate, made from the [controls](concepts.md#the-control) |
 | `in_blocks` | True with under 20 documents or prompts. The interval then holds only for those |
 | `exact` | Whether the model's share came from [spectra](distributions.md#spectra), not controls |
 | `subset` | The value of each field or class named in `by`; NULL where a document lacks it |
