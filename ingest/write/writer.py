@@ -1,6 +1,6 @@
 """One output's rows, from a span and its scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,13 @@ class Writer:
         dtype: str,
         texts: tables.TokenTexts = pa.array,
         marks: Mapping[str, Any] | None = None,
+        spellings: Sequence[bytes] = (),
     ) -> None:
         """`label` and `dtype` name the model in an error. `marks` go into every commit."""
         self._output, self._measure, self._kind = output, measure, output.kind
         self._label, self._dtype, self._texts, self._marks = label, dtype, texts, dict(marks or {})
         self._spelt: NDArray[np.int64] = np.empty(0, np.int64)  # ids whose texts are stored
+        self._spellings = spellings
 
     def rows(self, span: Span, scores: Scores) -> Rows:
         """The span may have no rows, as where documents are empty. It is committed all the same."""
@@ -84,7 +86,11 @@ class Writer:
         top_ids = pc.unique(pc.list_flatten(columns["top_ids"])).to_numpy().astype(np.int64)
         new = np.setdiff1d(top_ids, self._spelt)
         self._spelt = np.union1d(self._spelt, new)
-        return {"spectra": columns, "vocabulary": {"token_id": new, "token": self._texts(new)}}
+        texts = self._texts(new)
+        # A part of a character has no text of its own, so its bytes are kept.
+        broken = pc.match_substring(texts, "\N{REPLACEMENT CHARACTER}").to_pylist()
+        data = [self._spellings[n] if is_so else None for n, is_so in zip(new, broken, strict=True)]
+        return {"spectra": columns, "vocabulary": {"token_id": new, "token": texts, "bytes": data}}
 
     def _boundaries(self, span: Span, scores: Scores) -> Tables:
         closings = scores.result(self._measure.column("closing"), span.start, span.end)

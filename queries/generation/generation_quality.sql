@@ -1,11 +1,12 @@
 -- Question: How good is each sampler's text, for the entropy that it has?
 -- Grain: generated run and judge, and the prompts' real continuations
 -- Reading: judge_loss is the judge's loss on a sampler's text, in nats per generated token, and
---   lower is better. Any sampler can lower that loss by lowering its own entropy. So compare a
---   truncation rule with the curve of plain temperatures, at the same sampler_entropy. excess is
---   the judge's loss minus the sampler's own, which less entropy alone does not lower. With the
---   model as its own judge, every rule would lie above temperature's curve, so a rule starts with a
---   handicap. gain_over_temperature allows for that, and tests the difference. Real text has no
+--   lower is better. Any sampler can lower that loss by lowering its own entropy. excess is the
+--   judge's loss minus the sampler's own, which less entropy alone does not lower. In the picture
+--   of excess, the solid curve runs through the plain temperatures. A rule that lies under it beats
+--   the temperature with the same entropy, and that distance is the gain of gain_over_temperature.
+--   The rings and the dotted curve show the same with the model as its own judge. A rule's ring
+--   tends to lie above the dotted curve, so a rule starts with a handicap. Real text has no
 --   sampler, so its entropy and its own loss are the model's. diversity is that of repetition.
 -- Formula: judge_loss is the mean of the judge's −ln probability of the drawn token, and
 --   sampler_loss is the mean of the sampler's. Both sums cover the same bytes. null_loss is
@@ -17,9 +18,11 @@
 -- Subtracted too: sampler_loss, diversity, null_loss
 -- Table: run, judge, subset, tokens, judge_loss, ci_low, ci_high, sampler_entropy, excess,
 --   diversity
+-- Chart: y=excess x=sampler_entropy series=rule baseline=temperature tag=setting facet=setup
+--   style=curve control="null_loss - sampler_loss" control_label="judged by itself"
+--   y_label="excess loss, nats per token" x_label="sampler's entropy, nats"
 -- Chart: y=judge_loss x=sampler_entropy series=rule baseline=temperature tag=setting facet=setup
---   control=null_loss control_label="judged by itself" y_label="judge's loss, nats per token"
---   x_label="sampler's entropy, nats"
+--   style=scatter y_label="judge's loss, nats per token" x_label="sampler's entropy, nats"
 -- Section: 16.1 Generated text
 WITH texts AS (FROM sample_runs()),
 clusters AS (

@@ -1,5 +1,6 @@
 """`tailwh report` and `export`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def report(
     from tailwh.report.study import make_report
 
     require_html(output)
+    gc.set_threshold(100_000)  # drawing makes many objects, and little garbage
     make_report(Service(warehouse, notice), run or None, analysis or ()).save(output)
 
 

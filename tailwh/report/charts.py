@@ -19,7 +19,7 @@ _CHOICES = {
     "x_scale": ("linear", "log", "even", "auto"),
     "share": ("curves", "all", "none"),
     "y_scale": ("linear", "log"),
-    "style": ("lines", "scatter", "bounds"),
+    "style": ("lines", "scatter", "bounds", "curve"),
 }
 
 
@@ -83,7 +83,7 @@ def less_baseline(analysis: Analysis, baseline: str) -> list[Panel]:
             control=panel.control if panel.control in changed else "",
             null="0",
             null_label="no difference",
-            style="lines" if panel.style == "bounds" else panel.style,
+            style="lines" if panel.style in ("bounds", "curve") else panel.style,
         )
         for panel in found
     ]

@@ -1,4 +1,4 @@
-"""The truncation rule of `tailwh show --cut`, and the real tokens that it would cut."""
+"""Reads the rule of `tailwh show --cut`, and finds the real tokens that it would cut."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ class Cut:
 
 
 def parse_cut(text: str, temperature: float | None) -> Cut:
-    """A rule, spelt as a sampler is. Without a threshold it gets its usual one."""
+    """Reads a rule that is spelt as a sampler is. Without a threshold it gets its usual one."""
     *first, last = text.split(",")
     rule, _, given = (part.strip() for part in last.partition("="))
     heated = [step.strip().startswith("temperature") for step in first]
@@ -52,7 +52,7 @@ def parse_cut(text: str, temperature: float | None) -> Cut:
 
 
 def _cut_rows(run: str, picked: str, cut: Cut) -> str:
-    """SQL for each position, and whether the rule would cut its gold token."""
+    """Returns SQL that gives each position, and whether the rule would cut its gold token."""
     rule, threshold = map(literal, (cut.rule, cut.threshold))
     if cut.needs_spectra:
         return f"""

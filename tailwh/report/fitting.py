@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from os.path import commonprefix
 from typing import Any
@@ -30,6 +31,7 @@ def _measure(text: Text) -> Callable[[str], float]:
     """The width in pixels of a line in this text's font."""
     renderer, font = text.figure.canvas.get_renderer(), text.get_fontproperties()  # type: ignore[attr-defined]
 
+    @cache
     def width(lines: str) -> float:
         sizes = (renderer.get_text_width_height_descent(s, font, False) for s in lines.split("\n"))
         return float(max(size[0] for size in sizes))
@@ -48,6 +50,9 @@ def _shortened(line: str, width: float, measure: Callable[[str], float]) -> str:
 
 def _wrap(text: Text, whole: str, width: float, most_lines: int) -> None:
     measure, lines = _measure(text), list[str]()
+    if not whole or measure(whole) <= width:
+        text.set_text(whole)
+        return
     for paragraph in whole.split("\n"):
         lines.append("")
         for word in paragraph.split(" "):
@@ -105,6 +110,7 @@ def add_legend(
 def _thin_ticks(axis: Any) -> None:
     """Leaves every second label, or every third, until none touch."""
     low, high = sorted(axis.get_view_interval())
+    axis.get_majorticklabels()  # this brings the ticks up to date with the layout
     ticks = [
         t for t in axis.get_major_ticks() if low <= t.get_loc() <= high and t.label1.get_text()
     ]
@@ -165,6 +171,12 @@ def _missing_characters(figure: Figure) -> str:
     return "".join(dict.fromkeys(missing))
 
 
+def _lay_out(figure: Figure) -> None:
+    """Places the axes, without the cost of drawing them."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+
+
 def fit(figure: Figure, across: int, notify: Notify) -> None:
     width, labels = figure.bbox.width, []
     for heading in figure.texts:
@@ -176,7 +188,7 @@ def fit(figure: Figure, across: int, notify: Notify) -> None:
                 [name.get_text() for name in names], names[0], _NAME_SHARE * width / across
             )
             axes.set_yticks(axes.get_yticks(), fitted)
-    figure.draw_without_rendering()
+    _lay_out(figure)
     for _ in range(2):  # wrapping a label changes the room that the others have
         before = [text.get_text() for own in labels for text, _ in own]
         for axes, own in zip(figure.axes, labels, strict=True):
@@ -185,7 +197,7 @@ def fit(figure: Figure, across: int, notify: Notify) -> None:
                 _wrap(text, whole, 0.96 * room, 3)
         if before == [text.get_text() for own in labels for text, _ in own]:
             break
-        figure.draw_without_rendering()
+        _lay_out(figure)
     for axes in figure.axes:
         _thin_ticks(axes.xaxis)
         if axes.get_gid() != "dots":

@@ -1,4 +1,4 @@
-"""HTML pages. Every value is escaped, and a page loads nothing and runs only its own script."""
+"""Makes HTML pages. Every value is escaped. A page loads nothing, and runs only its script."""
 
 import base64
 import hashlib
@@ -16,11 +16,11 @@ from tailwh.ingest.sampling.sampler import STEPS
 from tailwh.output import export
 from tailwh.output.terminal import inert
 from tailwh.report.cuts import RULES
-from tailwh.report.shades import SHADINGS
 from tailwh.warehouse.errors import TailwhError
 from tailwh.warehouse.spectra import BINS_PER_NAT, HEAD_TOKENS
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_SCRIPTS = ("rules.js", "drawing.js", "viewer.js", "page.js")
 
 
 def _harmless(value: Any) -> Any:
@@ -45,7 +45,7 @@ class Page:
             temporary.write_text(self.html, "utf-8")
 
     def _repr_html_(self) -> str:
-        """In a frame, so that neither the page's styles nor the notebook's reach the other."""
+        """Puts the page in a frame, so that its styles and the notebook's stay apart."""
         style = "width: 100%; height: 44rem; border: 0; resize: vertical"
         page = escape(self.html)
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
@@ -56,9 +56,8 @@ def _script() -> str:
         "head": HEAD_TOKENS,
         "bin": 1 / BINS_PER_NAT,
         "usual": {rule: step.usual for rule in RULES if (step := STEPS[rule])},
-        "shadings": {by: s._asdict() | {"labels": s.labels()} for by, s in SHADINGS.items()},
     }
-    files = ((_TEMPLATES / name).read_text("utf-8") for name in ("rules.js", "viewer.js"))
+    files = ((_TEMPLATES / name).read_text("utf-8") for name in _SCRIPTS)
     return "\n".join(['"use strict";', f"const SETTINGS = {json.dumps(settings)};", *files])
 
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from tailwh.output.tables import is_numeric
 from tailwh.output.terminal import inert
@@ -63,6 +64,8 @@ def plain_log_ticks(axis: Any) -> None:
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     elif axis.get_scale() == "log" and high < 200 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    elif axis.get_scale() != "linear":  # over many decades, small ticks are only a blur
+        axis.set_minor_locator(NullLocator())
     if axis.get_scale() != "linear":
         axis.set_major_formatter(FuncFormatter(_short_number))
         axis.set_minor_formatter(NullFormatter())
@@ -111,6 +114,23 @@ def draw_dots(axes: Any, panel: Panel, series: list[Series]) -> None:
         axes.axvline(nulls[0], **null_style(panel), zorder=1)
 
 
+def curve_through(xs: list[float], ys: list[float]) -> tuple[list[float], list[float]]:
+    """Traces the curve that `gain_over_temperature` reads.
+
+    Between two neighbours, it is the parabola through them and the next nearest point.
+    """
+    known = {round(x, 6): y for x, y in zip(xs, ys, strict=True) if math.isfinite(x + y)}
+    places, heights = [], []
+    for left, right in pairwise(sorted(known)):
+        for x in map(float, np.linspace(left, right, 25)):
+            others = sorted(known.keys() - {left, right}, key=lambda other: abs(other - x))
+            used = [left, right, *others[:1]]
+            weights = (math.prod((x - b) / (a - b) for b in used if b != a) for a in used)
+            places.append(x)
+            heights.append(sum(w * known[a] for w, a in zip(weights, used, strict=True)))
+    return places, heights
+
+
 def _draw_series(axes: Any, panel: Panel, one: Series, xs: list[float], points: list[Row]) -> None:
     style: dict[str, Any] = {"color": one.colour, "marker": one.marker, "markersize": 3.5}
     style["linewidth"] = 1
@@ -125,12 +145,17 @@ def _draw_series(axes: Any, panel: Panel, one: Series, xs: list[float], points: 
             tag = f"{point['tag']:g}" if isinstance(point["tag"], float) else plain(point["tag"])
             style_of_tag = {"fontsize": "small", "color": one.colour, "in_layout": False}
             axes.annotate(tag, (x, height), (0, 0), textcoords="offset points", **style_of_tag)
-    joined = panel.style != "scatter"
+    if panel.style == "curve" and one.is_baseline:
+        for heights, line, alpha in ((y, "-", 1), (control, ":", 0.55)):
+            traced = curve_through(xs, heights)
+            axes.plot(*traced, linestyle=line, alpha=alpha, **style | {"marker": None})
+    joined = panel.style not in ("scatter", "curve")
     if joined and not panel.series and not np.isnan(low).all():
         # Too sparse for an interval: shown, but faintly.
         axes.plot(xs, np.where(np.isnan(low), y, np.nan), linestyle="none", alpha=0.3, **style)
         y = list(np.where(np.isnan(low), np.nan, y))
-    axes.plot(xs, control, linestyle=":", fillstyle="none", alpha=0.55, **style)
+    dotted = "none" if panel.style == "curve" else ":"
+    axes.plot(xs, control, linestyle=dotted, fillstyle="none", alpha=0.55, **style)
     axes.plot(xs, y, linestyle="-" if joined else "none", **style)
 
 

@@ -1,4 +1,4 @@
-"""Stretches of documents with all that the viewer shows of each token, read in one query."""
+"""Reads stretches of documents, with all that the viewer shows of each token."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,8 +7,11 @@ from typing import NamedTuple
 from tailwh.output.tables import Table
 from tailwh.report.charts import Row
 from tailwh.service import Service
+from tailwh.warehouse.relations import Manifest
 from tailwh.warehouse.sql.quoting import literal
 from tailwh.warehouse.sql.session import Session
+
+_BROKEN = "\N{REPLACEMENT CHARACTER}"  # stored in place of a part of a character
 
 
 class Wanted(NamedTuple):
@@ -23,24 +26,70 @@ class Wanted(NamedTuple):
 
 @dataclass
 class Side:
-    """One run's document and tokens."""
+    """One run's document, and some of its tokens."""
 
     run: str
+    manifest: Manifest
     document: Row
     tokens: list[Row]
 
 
 @dataclass
 class Passage:
-    """One side, or two of the same text."""
+    """One run's side of a text, or the sides of two runs."""
 
     sides: list[Side]
+    is_aligned: bool = False  # whether there are two sides with the same tokens
 
-    @property
-    def is_aligned(self) -> bool:
-        """Whether there are two with the same tokens."""
-        keys = [[(t["pos"], t["token_id"]) for t in side.tokens] for side in self.sides]
-        return len(keys) == 2 and keys[0] == keys[1]
+
+def shift(ours: Row, theirs: Row) -> int:
+    """Returns how many bytes later a text begins in their document, as after another prompt."""
+    return int(theirs["lead_bytes"] - ours["lead_bytes"])
+
+
+def _spelt(text: str | None, token_id: int, data: bytes | None) -> str:
+    """Writes a part of a character as bytes. Where those are not known, the id tells it apart."""
+    if text is None:
+        return f"(id {token_id})"
+    if _BROKEN not in text:
+        return text
+    return data.decode(errors="backslashreplace") if data else f"{text} (id {token_id})"
+
+
+def _spell(side: Side) -> None:
+    """Gives every token and guess a readable text. The document has the real tokens' bytes."""
+    data, known = side.document["text"].encode(), {}
+    for token in side.tokens:
+        own = data[token["byte_start"] : token["byte_end"]]
+        if own.decode(errors="replace") == token["token"]:
+            known[token["token_id"]] = own
+    guesses = (guess for token in side.tokens for guess in token["guesses"])
+    known |= {guess["id"]: guess["bytes"] for guess in guesses if guess["bytes"]}
+    for token in side.tokens:
+        token["token"] = _spelt(token["token"], token["token_id"], known.get(token["token_id"]))
+        token["guesses"] = [
+            guess | {"token": _spelt(guess["token"], guess["id"], known.get(guess["id"]))}
+            for guess in token["guesses"]
+        ]
+
+
+def _side_by_side(ours: Side, theirs: Side) -> Passage:
+    """Keeps the tokens that both runs scored, if they cut the text alike. One may stop sooner."""
+    moved = shift(ours.document, theirs.document)
+    low, high = ours.tokens[0]["byte_start"] + moved, ours.tokens[-1]["byte_end"] + moved
+    near = [t for t in theirs.tokens if low <= t["byte_end"] and t["byte_start"] <= high]
+    by_place = {(t["byte_start"] - moved, t["byte_end"] - moved, t["token_id"]): t for t in near}
+    matches = [
+        (t, by_place.get((t["byte_start"], t["byte_end"], t["token_id"]))) for t in ours.tokens
+    ]
+    inside = [t for t in near if low < t["byte_end"] and t["byte_start"] < high]
+    matched = {match["pos"] for _, match in matches if match}
+    if matched and all(token["pos"] in matched for token in inside):
+        ours.tokens = [token for token, match in matches if match]
+        theirs.tokens = [dict(match) for _, match in matches if match]
+        return Passage([ours, theirs], is_aligned=True)
+    theirs.tokens = [dict(token) for token in inside]
+    return Passage([ours, theirs])
 
 
 def _any_of(conditions: set[str]) -> str:
@@ -62,7 +111,7 @@ class Reader:
 
     def documents(self, wanted: list[tuple[str, int]]) -> dict[tuple[str, int], Row]:
         found = self._rows(
-            f"SELECT run, doc, text, prompt, tokens FROM documents "
+            "SELECT run, doc, text, prompt, tokens, lead_bytes, content_id FROM _documents "
             f"WHERE {_any_of({_in(*one) for one in wanted})}"
         )
         return {(row["run"], row["doc"]): row for row in found}
@@ -77,22 +126,26 @@ class Reader:
                 FROM _spectra SEMI JOIN picked USING (run, doc, pos) WHERE {runs}
             ),
             guessed AS (
-                SELECT run, doc, pos,
-                    list({{token: token, prob: exp(logprob)}} ORDER BY place) AS guesses
+                SELECT run, doc, pos, list(
+                    {{id: token_id, token: token, bytes: bytes, prob: exp(logprob)}} ORDER BY place
+                ) AS guesses
                 FROM (
                     SELECT run, doc, pos, unnest(top_ids) AS token_id,
                         generate_subscripts(top_ids, 1) AS place,
                         unnest(logprobs[:len(top_ids)]) AS logprob
                     FROM levels
-                ) LEFT JOIN (SELECT DISTINCT run, token_id, token FROM _vocabulary)
-                    USING (run, token_id)
+                ) LEFT JOIN (
+                    SELECT run, token_id, min(token) AS token, NULL::BLOB AS bytes
+                    FROM _vocabulary GROUP BY ALL
+                ) USING (run, token_id)
                 GROUP BY ALL
             )
             SELECT run, doc, pos, token_id, token, turn, byte_start, byte_end, gold_prob,
                 -gold_logprob AS surprisal, gold_rank AS rank, entropy, gold_mass_above,
                 gold_typical_mass, top1_mass, logprob_sd, simpson, logprobs, counts,
-                coalesce(guesses, if(top1_id IS NULL, [], [{{token: top1_token, prob: top1_mass}}]))
-                    AS guesses
+                coalesce(guesses, if(top1_id IS NULL, [], [
+                    {{id: top1_id, token: top1_token, bytes: NULL, prob: top1_mass}}
+                ])) AS guesses
             FROM picked LEFT JOIN levels USING (run, doc, pos)
             LEFT JOIN guessed USING (run, doc, pos)
             ORDER BY pos""")
@@ -102,7 +155,7 @@ class Reader:
         return tokens
 
     def _add_kl(self, passages: list[Passage]) -> None:
-        """Of a pair in both directions, that with the first run as the model."""
+        """If each run is the other's oracle, the KL is that with the first run as the model."""
         aligned = [passage.sides for passage in passages if passage.is_aligned]
         conditions = {
             f"{_in(ours.run, ours.document['doc'])} AND oracle_run = {literal(theirs.run)} "
@@ -117,8 +170,8 @@ class Reader:
         )
         for a, b in aligned:
             for ours, theirs in zip(a.tokens, b.tokens, strict=True):
-                place = ours["doc"], ours["pos"]
-                kl = known.get((a.run, b.run, *place), known.get((b.run, a.run, *place)))
+                backwards = known.get((b.run, a.run, theirs["doc"], theirs["pos"]))
+                kl = known.get((a.run, b.run, ours["doc"], ours["pos"]), backwards)
                 gap = ours["surprisal"] - theirs["surprisal"]
                 difference = 0 if ours["surprisal"] == theirs["surprisal"] else gap
                 for token in (ours, theirs):
@@ -128,33 +181,36 @@ class Reader:
         """The second run gets the tokens that overlap the first one's bytes."""
         named = [(run, w.doc) for w in wanted for run in (w.run, w.against) if run]
         documents = self.documents(named)
+        # A second run is left out of a passage whose document it lacks.
+        wanted = [
+            w if (w.against, w.doc) in documents else w._replace(against=None) for w in wanted
+        ]
         own = self._tokens(
             {f"{_in(w.run, w.doc)} AND (pos BETWEEN {w.first} AND {w.last})" for w in wanted}
         )
-        passages, spans = [], {}
-        for number, w in enumerate(wanted):
+
+        def side(run: str, doc: int, tokens: list[Row]) -> Side:
+            manifest = self._session.inventory.runs[run].manifest
+            return Side(run, manifest, documents[run, doc], tokens)
+
+        firsts, conditions = [], set()
+        for w in wanted:
             tokens = [dict(t) for t in own[w.run, w.doc] if w.first <= t["pos"] <= w.last]
-            passages.append(Passage([Side(w.run, documents[w.run, w.doc], tokens)]))
+            firsts.append(side(w.run, w.doc, tokens))
             if w.against and tokens:
-                spans[number] = w.against, w.doc, tokens[0]["byte_start"], tokens[-1]["byte_end"]
-        conditions = {
-            f"{_in(run, doc)} AND (byte_end >= {low} AND byte_start <= {high})"
-            for run, doc, low, high in spans.values()
-        }
+                moved = shift(documents[w.run, w.doc], documents[w.against, w.doc])
+                low, high = tokens[0]["byte_start"] + moved, tokens[-1]["byte_end"] + moved
+                near = f"byte_end >= {low} AND byte_start <= {high}"
+                conditions.add(f"{_in(w.against, w.doc)} AND ({near})")
         others = self._tokens(conditions) if conditions else {}
-        for number, (run, doc, low, high) in spans.items():
-            ours = passages[number].sides[0].tokens
-            near = [
-                dict(t)
-                for t in others[run, doc]
-                if low <= t["byte_end"] and t["byte_start"] <= high
-            ]
-            same = [t for t in near if ours[0]["pos"] <= t["pos"] <= ours[-1]["pos"]]
-            is_same = [t["token_id"] for t in same] == [t["token_id"] for t in ours[: len(same)]]
-            if same and is_same:
-                del ours[len(same) :]  # the other run may stop sooner
-            overlapping = [t for t in near if low < t["byte_end"] and t["byte_start"] < high]
-            tokens = same if same and is_same else overlapping
-            passages[number].sides.append(Side(run, documents[run, doc], tokens))
+        passages = [
+            _side_by_side(first, side(w.against, w.doc, others[w.against, w.doc]))
+            if w.against and first.tokens
+            else Passage([first])
+            for w, first in zip(wanted, firsts, strict=True)
+        ]
         self._add_kl(passages)
+        for passage in passages:
+            for one in passage.sides:
+                _spell(one)
         return passages

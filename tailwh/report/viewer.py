@@ -1,4 +1,4 @@
-"""One document, token by token, in the terminal or as a page. A second run may stand beside it."""
+"""Shows a document token by token, in the terminal or as a page, for one run or two."""
 
 from bisect import bisect_right
 from dataclasses import asdict, dataclass
@@ -13,9 +13,9 @@ from tailwh.output.terminal import notice
 from tailwh.report import cuts
 from tailwh.report.charts import Row
 from tailwh.report.pages import Page, render_page
-from tailwh.report.passage import Passage, Reader, Wanted
-from tailwh.report.pieces import for_page, pieces
-from tailwh.report.shades import CUT_COLOUR, SHADINGS
+from tailwh.report.passage import Passage, Reader, Wanted, shift
+from tailwh.report.pieces import for_page, note, pieces, split_characters
+from tailwh.report.shades import CUT_COLOUR, SHADINGS, fitted
 from tailwh.service import Service
 from tailwh.warehouse.errors import TailwhError, unknown
 from tailwh.warehouse.sql.quoting import literal
@@ -62,34 +62,36 @@ class View:
         self._session = service.session(runs)
         self._session.inventory.require_runs(runs)
         self._reader = Reader(service, self._session)
-        self._tokens = self._require_document(runs)
+        self._documents = self._require_documents(runs)
+        self._tokens = int(self._documents[0]["tokens"])
 
-    def _require_document(self, runs: list[str]) -> int:
+    def _require_documents(self, runs: list[str]) -> list[Row]:
         doc = self._asked.doc
         found = self._reader.documents([(run, doc) for run in runs])
         for run in (run for run in runs if (run, doc) not in found):
             count = self._session.inventory.runs[run].ledger.total("documents")
             raise TailwhError(f"{run} has no document {doc}. It has {count:,}, numbered from 0.")
-        if len({found[run, doc]["text"] for run in runs}) > 1:
+        if len({found[run, doc]["content_id"] for run in runs}) > 1:
             raise TailwhError(
                 f"{' and '.join(runs)} have different texts as document {doc}. To score one's "
                 f"tokens with another model, use --corpus run:{runs[0]}."
             )
-        return int(found[runs[0], doc]["tokens"])
+        return [found[run, doc] for run in runs]
 
     def _largest(self) -> int:
-        """The position at which the two runs differ most."""
+        """Returns the position at which the two runs differ most."""
         asked = self._asked
         a, b = (
             f"(FROM tokens WHERE run = {literal(r)} AND doc = {int(asked.doc)})"
             for r in (asked.run, asked.against)
         )
-        sql = f"""SELECT arg_max(pos, abs(a.gold_logprob - b.gold_logprob))
-            FROM {a} a JOIN {b} b USING (pos, token_id)"""
+        sql = f"""SELECT arg_max(a.pos, abs(a.gold_logprob - b.gold_logprob))
+            FROM {a} a JOIN {b} b ON a.token_id = b.token_id
+                AND a.byte_end + {shift(*self._documents)} = b.byte_end"""
         return int(self._service.execute(self._session, sql, Table.fetch).rows[0][0] or 0)
 
     def _read(self, usual_span: int | None) -> tuple[Passage, str, str]:
-        """The passage, what it is coloured by, and a caption."""
+        """Returns the passage, the figure that colours it, and a caption."""
         asked, span = self._asked, self._asked.span or usual_span or self._tokens + 1
         centre = asked.at
         if centre is None:
@@ -137,10 +139,13 @@ class View:
         asked, cut = self._asked, self._cut and asdict(self._cut)
         data = for_page(passage, _PAGE_CONTEXT, at=asked.at, by=by, cut=cut)
         title = f"{' against '.join(side.run for side in passage.sides)}, document {asked.doc}"
-        return render_page("viewer.html", title=title, caption=caption, passages=[data])
+        has_context = any(not piece.end for side in passage.sides for piece in pieces(side))
+        values = {"title": title, "caption": caption, "has_context": has_context}
+        return render_page("viewer.html", passages=[data], **values)
 
     def _print_text(self, passage: Passage, by: str, caption: str) -> None:
-        side, shading, removed = passage.sides[0], SHADINGS[by], self._cut_positions(passage)
+        side, removed = passage.sides[0], self._cut_positions(passage)
+        shading = fitted(side.tokens)[by]
         console, text = Console(soft_wrap=True, highlight=False), Text()
         coloured = console.color_system is not None and not console.no_color
         legend = list(zip(shading.labels(), shading.colours, strict=True))
@@ -149,6 +154,8 @@ class View:
             legend = [("kept", "#ffffff"), ("cut", CUT_COLOUR)]
         else:
             notice(f"{caption}, coloured by {shading.words}.")
+        if said := note(side):
+            notice(said)
         if coloured:
             for label, colour in legend:
                 text.append(f" {label} ", f"#000000 on {colour}")
@@ -158,7 +165,7 @@ class View:
         is_whole = len(side.tokens) == self._tokens
         for piece in pieces(side, None if is_whole else _TERMINAL_CONTEXT):
             if not (tokens := side.tokens[piece.first : piece.end]):
-                text.append(piece.text, "dim")
+                text.append(f"[prompt: {piece.text}]" if piece.is_prompt else piece.text, "dim")
                 continue
             is_cut = any(token["pos"] in removed for token in tokens)
             is_chosen = any(token["pos"] == self._asked.at for token in tokens)
@@ -170,7 +177,7 @@ class View:
         console.print(text)
 
     def _listing(self, passage: Passage, indices: list[int], guesses: int | None) -> str:
-        """Two runs get a line each."""
+        """Lists these tokens with their guesses. Two runs get a line each."""
         rows, sides = [], passage.sides if passage.is_aligned else passage.sides[:1]
         for index in indices:
             for side in sides:
@@ -198,6 +205,9 @@ class View:
         if at is not None:
             chosen = [index for index, token in enumerate(tokens) if token["pos"] == at]
             notice(f"\n{self._listing(passage, chosen, _LISTED)}")
+            data = passage.sides[0].document["text"].encode()
+            if part := split_characters(data, tokens[chosen[0]]):
+                notice(part)
         elif tokens:
             figure = by if by in ("kl", "difference") else "surprisal"
             largest = sorted(range(len(tokens)), key=lambda n: -abs(tokens[n][figure]))[:_LISTED]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from browser import in_browser
+from browser import opened
 from matplotlib.image import imread
 from simulator import World
 from support import TAILWH
@@ -42,6 +42,11 @@ def test_the_report_covers_every_analysis_with_a_picture():
     }
 
 
+def test_no_comment_runs_into_a_sections_title():
+    titles = [a.header.get("Section", "").partition(" ")[2] for a in analyses.built_in().values()]
+    assert [title for title in titles if "." in title] == []
+
+
 @pytest.mark.slow
 def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
     world = World(25, 80)
@@ -68,11 +73,11 @@ def test_a_plot_shows_the_estimates_in_each_runs_own_colour(cli, wh, folder):
 
 
 @pytest.mark.slow
-def test_a_report_of_one_run_without_an_oracle(cli, folder, tmp_path):
+def test_a_report_of_one_run_without_an_oracle(cli, folder):
     world = World(30, 200)
     world.write(folder, NAME, world.heated(0.7))
     assert not cli("report", "-o", "out.html").status
-    page = in_browser("out.html", tmp_path)
+    page = opened(Path("out.html").read_text()).get("document.documentElement.outerHTML")
     assert "<title>Do these models" in page
     assert "No: unlikely tokens get less probability" in page
     assert "tailwh query divergence" not in page
@@ -90,19 +95,20 @@ def test_a_report_of_many_runs(cli, folder):
     Path("mine.sql").write_text("-- My question\n-- Chart: y=n\nSELECT 7 AS n")
     assert not cli("report", "--analysis", "mine.sql").status
     page = Path("report.html").read_text()
-    assert "truncation may work by undoing uniform smoothing" in page
+    assert "may work by removing that noise" in page
     assert "Most sections show 6 of the 15 runs" in page
-    opening = page[: page.index("<nav>")]
+    opening = page[: page.index("</header>")]
     assert all(f"<b>mixed {number}</b>" in opening for number in range(1, 15))
     assert "The fit to truth needs 10.0%" in opening
     placed = [a for a in analyses.built_in().values() if a.charts and "Section" in a.header]
     drawn = {a.name for a in placed if "steps" not in a.required_views} | {"your_query"}
     drawn -= {"minimal_pairs", "mismatch", "document_scores", "repetition"}
+    drawn -= {a.name for a in placed if a.group in ("choices", "detection")}
     assert set(re.findall(r'alt="Chart of (\w+)"', page)) == drawn
 
 
 @pytest.mark.slow
-def test_the_viewer(cli, wh, tmp_path, monkeypatch):
+def test_the_viewer(cli, wh, monkeypatch):
     wh.ingest(tiny.make_model(), [TEXT], tokenizer=tiny.byte_tokenizer(), name=NAME)
     shown = TEXT.replace("\x1b", "\\x1b").replace("\n", "↵\n").replace("\t", "⇥")
     assert cli("show", NAME, 0).out.replace("·", " ") == shown + "\n"
@@ -120,7 +126,7 @@ def test_the_viewer(cli, wh, tmp_path, monkeypatch):
     assert re.sub("\x1b\\[[0-9;]*m", "", coloured).replace("·", " ").endswith(shown + "\n")
 
     assert not cli("show", NAME, 0, "-o", "out.html").status
-    page = in_browser("out.html", tmp_path)
+    page = opened(Path("out.html").read_text()).get("document.documentElement.outerHTML")
     assert "<img" not in page and "<title>hacked" not in page
     spans = re.findall(r'<span class="token[^>]*>([^<]*)</span>', page)
     assert html.unescape("".join(spans)).replace("·", " ") == shown
@@ -190,6 +196,7 @@ def test_users_analyses_take_their_places_in_the_report(own, cli, folder):
     order = re.findall(r"tailwh query (\w+)</code>", page)
     assert order[:3] == ["summary", "mine", "gold_vs_expected"]
     assert order[-4:] == ["hypotheses", "bad", "unbound", "unlisted"]
+    assert ">Mine</a>" in page[: page.index("</nav>")]
     assert 'alt="Chart of mine"' in page
     assert "A Chart line of bad is wrong" in page
 

@@ -51,8 +51,9 @@ class BlockWriter:
         for measure, output in outputs.items():
             model, tokenizer, _ = readers[measure.models[0]]
             label = output.label if output.oracle_run else model.label
-            writer = Writer(output, measure, label, model.dtype, tokenizer.texts, marks)
-            self._writers[measure] = writer
+            self._writers[measure] = Writer(
+                output, measure, label, model.dtype, tokenizer.texts, marks, tokenizer.spellings
+            )
 
     def rows(self, block: Block, wanted: Wanted, scores: Scores) -> Iterator[Rows]:
         spans = {gap: span_of(block, *gap) for gap in set(chain(*wanted.values()))}

@@ -1,31 +1,13 @@
-// The viewer. A corpus's text only ever becomes textContent.
+// The viewer shows one passage of one or two runs, and the details of the chosen token.
 
-const LINES = ["#0072B2", "#D55E00"];
 const SHARES = [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.99, 0.999];
 const decades = (low, high) => [...Array(high - low).keys()].flatMap(n => [1, 2, 3, 5].map(d => +`${d}e${low + n}`));
 const THRESHOLDS = {
   top_k: decades(0, 4), top_p: SHARES, typical: SHARES, top_h: SHARES, epsilon: decades(-6, 0), eta: decades(-6, 0),
   min_p: decades(-4, 0), top_a: decades(-3, 0), top_n_sigma: [0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4], p_less: [null],
 };
-
-function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
-
-function drawn(tag, attributes, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
-function rounded(value) {
-  if (value === null) return "–";
-  if (!isFinite(value)) return value > 0 ? "∞" : "−∞";
-  return value && Math.abs(value) < 1e-3 ? value.toExponential(1) : String(+value.toPrecision(3));
-}
+const FIGURES = {surprisal: "surprisal", rank: "rank", entropy: "entropy", kl: "KL", difference: "difference"};
+const OF_A_PAIR = ["kl", "difference"];
 
 function unpacked(text, Kind) {
   const binary = atob(text), bytes = new Uint8Array(binary.length);
@@ -33,255 +15,286 @@ function unpacked(text, Kind) {
   return new Kind(bytes.buffer);
 }
 
-function tokensOf({run, pieces, levels, logprobs, counts, token, guesses, ...figures}) {
+function sideOf({levels, logprobs, counts, figures, ...rest}) {
   const all = unpacked(logprobs, Float32Array), sizes = unpacked(counts, Uint32Array), starts = running(levels);
-  return token.map((text, n) => {
-    const own = {text, guesses: guesses[n]};
-    for (const name in figures) own[name] = {inf: Infinity, "-inf": -Infinity}[figures[name][n]] ?? figures[name][n];
-    own.logprobs = all.subarray(starts[n], starts[n + 1]);
-    own.counts = sizes.subarray(starts[n], starts[n + 1]);
-    return own;
+  const tokens = levels.map((_, n) => {
+    const token = {};
+    for (const [name, values] of Object.entries(figures)) {
+      const isInfinite = name in FIGURES && typeof values[n] === "string";
+      token[name] = isInfinite ? Number(values[n].replace("inf", "Infinity")) : values[n];
+    }
+    token.logprobs = all.subarray(starts[n], starts[n + 1]);
+    token.counts = sizes.subarray(starts[n], starts[n + 1]);
+    return token;
   });
+  return {...rest, tokens, spans: [], hasSpectra: levels.length > 0 && levels.every(Boolean)};
 }
 
-function curve(chosen) {
-  const width = 380, height = 220, left = 46, bottom = 34;
-  const ranks = Math.log10(Math.max(10, ...chosen.map(one => one.tempered.tokensTo.at(-1))));
-  const costs = chosen.flatMap(({tempered}) => [Math.min(tempered.costs.at(-1), 28), tempered.goldCost]);
-  const depth = Math.max(2, Math.ceil(Math.max(...costs.filter(isFinite)) / Math.LN10));
-  const x = rank => left + (width - left - 10) * Math.log10(Math.max(rank, 1)) / ranks;
-  const y = cost => 8 + (height - bottom - 8) * Math.min(cost / Math.LN10 / depth, 1);
-  const label = (at, text, more = {}) => drawn("text", {x: at[0], y: at[1], "text-anchor": "middle", ...more}, text);
-  const svg = drawn("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Probability against rank"});
-  for (let n = 0; n <= ranks; n++) {
-    svg.append(drawn("path", {d: `M${x(10 ** n)} 8V${height - bottom}`, class: "grid"}));
-    svg.append(label([x(10 ** n), height - bottom + 13], (10 ** n).toLocaleString("en")));
-  }
-  for (let n = 0; n <= depth; n += Math.ceil(depth / 6)) {
-    svg.append(drawn("path", {d: `M${left} ${y(n * Math.LN10)}H${width - 10}`, class: "grid"}));
-    svg.append(label([left - 4, y(n * Math.LN10) + 4], n ? `1e-${n}` : "1", {"text-anchor": "end"}));
-  }
-  svg.append(label([(left + width) / 2, height - 4], "rank; a ring is the real token, and dots are cut"));
-  svg.append(label([-height / 2 + 12, 10], "probability", {transform: "rotate(-90)"}));
-  for (const {tempered, token, kept, number} of chosen) {
-    const points = tempered.costs.flatMap((cost, n) => [[tempered.tokensTo[n] + 1, cost], [tempered.tokensTo[n + 1], cost]]);
-    const line = (some, more) => drawn("polyline", {
-      points: some.map(([rank, cost]) => `${x(rank)},${y(cost)}`).join(" "), fill: "none", stroke: LINES[number], ...more,
-    });
-    const left = points.filter(([rank]) => !kept || (rank > kept.first && rank <= kept.last + 0.5));
-    svg.append(line(points, {"stroke-dasharray": "1.5 3", "stroke-width": 1.5}), line(left, {"stroke-width": 2.2}));
-    svg.append(drawn("circle", {
-      cx: x(token.rank), cy: y(tempered.goldCost), r: 5 + 2 * number, fill: "none", stroke: LINES[number], "stroke-width": 2,
-    }));
-  }
-  return svg;
+function ordinal(number) {
+  const rule = new Intl.PluralRules("en", {type: "ordinal"}).select(number);
+  return number + ({one: "st", two: "nd", few: "rd"}[rule] ?? "th");
 }
 
 class Viewer {
   constructor(root, data) {
-    this.sides = data.sides.map(side => ({run: side.run, pieces: side.pieces, tokens: tokensOf(side), spans: []}));
-    this.aligned = data.aligned;
+    Object.assign(this, {root, aligned: data.aligned, shadings: data.shadings, sides: data.sides.map(sideOf)});
     this.tokens = this.sides[0].tokens;
-    this.colourings = Object.keys(SETTINGS.shadings).filter(by => this.tokens.every(token => token[by] !== null));
-    this.by = data.by ?? ["kl", "difference", "surprisal"].find(by => this.colourings.includes(by));
-    this.cut = data.cut ?? {rule: "", threshold: null, temperature: 1};
+    this.colourings = Object.keys(FIGURES).filter(by => this.tokens.every(token => token[by] !== null));
+    this.by = data.by ?? [...OF_A_PAIR, "surprisal"].find(by => this.colourings.includes(by));
+    // Values that were imported after a temperature are compared at that temperature.
+    const temperature = this.sides.map(side => side.temperature).find(heat => heat !== 1) ?? 1;
+    this.cut = data.cut ?? {rule: "", threshold: null, temperature};
     this.legend = make("p", {className: "legend"});
-    this.details = make("div", {className: "details", ariaLive: "polite"});
+    this.heading = make("p", {className: "place", ariaLive: "polite"});
+    this.details = make("div", {className: "details"});
+    const notes = [data.remark, ...this.sides.map(side => side.note)];
+    if (this.sides.length > 1 && !this.aligned) notes.push("The two runs cut the text into different tokens, so each shows its own figures.");
     const columns = make("div", {className: "columns"}, ...this.sides.map((side, number) => this.column(side, number)));
-    root.replaceChildren(this.controls(), this.legend, columns, this.details);
-    root.onkeydown = event => this.press(event);
-    this.chosen = this.tokens.findIndex(token => token.pos === data.at);
-    if (this.chosen < 0) this.chosen = this.aligned ? this.bySize()[0] : 0;
+    const remark = make("p", {className: "remark"}, notes.filter(Boolean).join(" "));
+    root.replaceChildren(remark, this.controls(), this.legend, columns, this.heading, this.details);
     this.paint();
-    this.choose(this.chosen);
+    const asked = this.tokens.findIndex(token => token.pos === data.at), largest = this.bySize()[0];
+    const index = asked >= 0 ? asked : this.aligned ? largest : 0;
+    this.choose(index, index === largest ? 0 : -1);
   }
 
   column(side, number) {
     side.box = make("div", {className: "text", tabIndex: 0, role: "group", ariaLabel: `The tokens of ${side.run}`});
+    const badge = words => side.box.append(make("b", {className: "role", textContent: words}));
     let turn = null;
-    for (const [text, first, end] of side.pieces) {
+    for (const [text, first, end, isPrompt] of side.pieces) {
       const span = make("span", {textContent: text, className: end ? "token" : "unscored"});
+      if (isPrompt) badge("prompt");
       if (end && side.tokens[first].turn !== turn) {
         turn = side.tokens[first].turn;
-        side.box.append(make("b", {className: "role", textContent: `assistant, message ${turn}`}));
+        badge(`assistant, message ${turn}`);
       }
       if (end) {
-        span.own = side.tokens.slice(first, end);
-        span.onclick = () => {
-          // Each click goes on to the next of the tokens that share a character.
-          const shared = first <= this.chosen && this.chosen < end - 1 && (this.aligned || !number);
-          this.choose(shared ? this.chosen + 1 : this.counterpart(side, first, this.sides[0]));
-        };
-        for (let n = first; n < end; n++) side.spans[n] = span;
+        span.indices = [...Array(end - first).keys()].map(n => first + n);
+        span.classList.toggle("marked", span.indices.some(n => side.tokens[n].marked));
+        // Each click goes on to the next of the tokens that share a character.
+        span.onclick = () => this.choose(first <= side.index && side.index < end - 1 ? side.index + 1 : first, -1, side);
+        for (const n of span.indices) side.spans[n] = span;
       }
       side.box.append(span);
+      if (isPrompt) badge(side.afterPrompt);
     }
-    side.box.onscroll = () => {
-      for (const other of this.aligned ? this.sides : []) other.box.scrollTop = side.box.scrollTop;
-    };
+    side.box.onscroll = () => this.follow(side);
     side.tally = make("span", {className: "quiet"});
     return make("div", {}, make("h4", {}, this.name(number), " ", side.tally), side.box);
   }
 
+  // Scrolls the other text to the same tokens, though its prompt may have another length.
+  follow(side) {
+    const other = this.aligned && this.sides.find(one => one !== side);
+    if (!other || side.box.scrollTop === side.followedTo) return;
+    other.box.scrollTop = side.box.scrollTop + other.spans[0].offsetTop - side.spans[0].offsetTop;
+    [other.followedTo, side.followedTo] = [other.box.scrollTop, null];
+  }
+
   name(number) {
-    const mark = make("i", {className: "mark"});
-    mark.style.background = LINES[number];
-    return make("span", {}, mark, this.sides[number].run);
+    return make("span", {}, make("i", {className: `mark run${number}`}), this.sides[number].run);
   }
 
   controls() {
     const select = (name, choices, value, change) => {
       const element = make("select", {name, onchange: () => change(element.value)});
-      element.append(...choices.map(choice => make("option", {value: choice, textContent: choice || "none"})));
+      element.append(...choices.map(choice => make("option", {value: choice, textContent: FIGURES[choice] ?? (choice || "none")})));
       element.value = value;
       return element;
     };
     const field = (words, ...parts) => make("label", {}, `${words} `, ...parts);
     const heat = make("input", {type: "range", name: "temperature", min: 0.1, max: Math.max(2, this.cut.temperature), step: 0.05});
     const level = make("input", {type: "range", name: "threshold", min: 0});
-    const outputs = [make("output"), make("output")];
+    const outputs = [make("output"), make("output")], threshold = field("Threshold", level, outputs[1]);
     let steps = [];
-    const changed = () => {
+    const show = () => {
       outputs[0].value = this.cut.temperature;
       outputs[1].value = this.cut.threshold ?? "";
+      threshold.hidden = steps.length < 2;
+    };
+    const changed = reorders => {
+      if (reorders) this.place = -1;
+      show();
       this.paint();
       this.describe();
     };
     const setRule = (rule, threshold) => {
       steps = [...new Set([...THRESHOLDS[rule] ?? [], threshold])].sort((a, b) => a - b);
-      Object.assign(level, {max: steps.length - 1, disabled: steps.length < 2});
+      level.max = steps.length - 1;
       level.value = steps.indexOf(threshold);
       Object.assign(this.cut, {rule, threshold});
     };
     setRule(this.cut.rule, this.cut.threshold);
-    heat.value = outputs[0].value = this.cut.temperature;
-    outputs[1].value = this.cut.threshold ?? "";
-    heat.disabled = !this.sides.some(side => side.tokens[0]?.logprobs.length);
-    heat.oninput = () => { this.cut.temperature = +heat.value; changed(); };
-    level.oninput = () => { this.cut.threshold = steps[level.value]; changed(); };
+    heat.value = this.cut.temperature;
+    show();
+    heat.oninput = () => { this.cut.temperature = +heat.value; changed(true); };
+    level.oninput = () => { this.cut.threshold = steps[level.value]; changed(false); };
     const rules = select("rule", ["", ...Object.keys(THRESHOLDS)], this.cut.rule, rule => {
       setRule(rule, SETTINGS.usual[rule] ?? null);
-      changed();
+      changed(false);
     });
     const button = (words, step) => make("button", {textContent: words, onclick: () => this.nextLargest(step)});
+    const canHeat = this.sides.some(side => side.hasSpectra);
+    const canCut = this.sides.some(side => side.tokens.some(token => token.rank !== null));
     return make("div", {className: "controls"},
-      field("Colour", select("by", this.colourings, this.by, by => { this.by = by; this.paint(); })),
+      field("Colour", select("by", this.colourings, this.by, by => { this.by = by; changed(true); })),
       make("span", {}, button("Next largest (n)", 1), " ", button("Back (p)", -1)),
-      field("Temperature", heat, outputs[0]), field("Rule", rules), field("Threshold", level, outputs[1]));
+      ...canHeat ? [field("Temperature", heat, outputs[0])] : [], ...canCut ? [field("Rule", rules), threshold] : []);
   }
 
-  tempered(token) {
-    if (token.logprobs.length && token.temperature !== this.cut.temperature) {
-      Object.assign(token, {temperature: this.cut.temperature, tempered: new Tempered(token, this.cut.temperature)});
+  tempered(token, temperature = this.cut.temperature) {
+    if (token.logprobs.length && token.temperature !== temperature) {
+      Object.assign(token, {temperature, tempered: new Tempered(token, temperature)});
     }
     return token.tempered;
   }
 
+  // The temperature at which a figure is known. Only spectra can follow the slider, and KL cannot.
+  heatOf(by, side) {
+    if (by === "kl") return 1;
+    const fixed = (by === "difference" ? this.sides : [side]).find(one => !one.hasSpectra);
+    return fixed?.temperature ?? this.cut.temperature;
+  }
+
+  figure(by, side, index, heat = this.heatOf(by, side)) {
+    const token = side.tokens[index];
+    if (by === "difference" && this.aligned) {
+      const [first, second] = this.sides.map(one => this.figure("surprisal", one, index, heat));
+      return first === second ? 0 : first - second;
+    }
+    if (heat === 1 || !side.hasSpectra || !["surprisal", "entropy"].includes(by)) return token[by];
+    return this.tempered(token, heat)[by === "entropy" ? "entropy" : "goldCost"];
+  }
+
+  // Names a figure's temperature, unless everything on the page is at temperature 1.
+  atHeat(by, side) {
+    const heats = this.sides.map(one => one.hasSpectra ? null : one.temperature);
+    if (by === "difference" && !heats.includes(null) && heats[0] !== heats[1]) return ` between temperatures ${heats.join(" and ")}`;
+    const heat = this.heatOf(by, side);
+    return by === "rank" || (heat === 1 && this.cut.temperature === 1) ? "" : ` at temperature ${heat}`;
+  }
+
+  explain() {
+    const {words, labels} = this.shadings[this.by], [first, second] = this.sides;
+    const swatches = labels.map((label, n) => make("span", {textContent: label, style: `background: ${this.colour(n)}`}));
+    const isStuck = side => this.by !== "rank" && this.heatOf(this.by, side) !== this.cut.temperature;
+    const stuck = this.sides.filter(isStuck), lacking = this.sides.find(side => !side.hasSpectra);
+    const said = [{
+      surprisal: "A stronger colour marks a token that the model expected less.",
+      rank: "Rank 1 is the model's first guess.",
+      entropy: "A stronger colour marks a place where the model was less sure.",
+      kl: "A stronger colour marks a place where the two runs' predictions differ more.",
+      difference: `Blue tokens are likelier for ${first.run}, and orange ones for ${second?.run}.`,
+    }[this.by]];
+    if (stuck.length && this.by === "kl") said.push("KL is stored for temperature 1, so it does not follow the slider.");
+    else if (stuck.length) said.push(`${lacking.run} has no spectra, so its colours do not follow the slider.`);
+    const title = (this.by === "difference" ? "difference in log-probability" : words) + this.atHeat(this.by, first);
+    const scale = make("b", {className: "scale"}, ...swatches);
+    this.legend.replaceChildren(`${title[0].toUpperCase()}${title.slice(1)}: `, scale, " ", make("small", {}, said.join(" ")));
+  }
+
+  colour(number) {
+    const {colours, dark} = this.shadings[this.by];
+    return `light-dark(${colours[number]}, ${dark[number]})`;
+  }
+
   paint() {
-    const {words, edges, colours, labels} = SETTINGS.shadings[this.by];
-    const swatches = labels.map((label, n) => make("span", {textContent: label, style: `background: ${colours[n]}`}));
-    this.legend.replaceChildren(`${words}: `, ...swatches);
-    const needsSpectra = this.cut.temperature !== 1 || this.cut.rule === "top_h";
+    this.explain();
+    // Both texts then look the same, so a narrow screen shows only one.
+    this.root.classList.toggle("twins", OF_A_PAIR.includes(this.by) && !this.cut.rule && this.sides.every(
+      side => side.box.textContent === this.sides[0].box.textContent));
+    const {edges} = this.shadings[this.by], needsSpectra = this.cut.temperature !== 1 || this.cut.rule === "top_h";
     for (const side of this.sides) {
       for (const token of side.tokens) {
         token.cut = this.cut.rule ? isCut(token, needsSpectra && this.tempered(token), this.cut) : false;
       }
       for (const span of new Set(side.spans)) {
-        const value = span.own.map(token => token[this.by]).reduce((a, b) => Math.abs(b) > Math.abs(a) ? b : a);
-        span.style.background = value === null ? "" : colours[edges.filter(edge => edge <= value).length];
-        span.classList.toggle("cut", span.own.some(token => token.cut));
+        const value = span.indices.map(n => this.figure(this.by, side, n)).reduce((a, b) => Math.abs(b) > Math.abs(a) ? b : a);
+        span.style.background = value === null ? "" : this.colour(edges.filter(edge => edge <= value).length);
+        span.classList.toggle("cut", span.indices.some(n => side.tokens[n].cut));
       }
       const cut = side.tokens.filter(token => token.cut).length, isKnown = side.tokens.every(token => token.cut !== null);
-      const tally = isKnown ? `${cut} of ${side.tokens.length} real tokens are cut` : "lacks the spectra for this cut";
+      const tally = isKnown ? `${cut} of ${side.tokens.length} real tokens are cut.` : "This cut needs spectra, which the run lacks.";
       side.tally.textContent = this.cut.rule ? tally : "";
     }
   }
 
-  // The token of another side that holds this one's first byte.
+  // Finds the token of another side that holds this one's first byte.
   counterpart(side, index, other) {
     if (this.aligned || side === other) return index;
-    return Math.max(0, other.tokens.findLastIndex(token => token.byte_start <= side.tokens[index].byte_start));
+    return Math.max(0, other.tokens.findLastIndex(token => token.byte <= side.tokens[index].byte));
   }
 
   bySize() {
-    const size = n => Math.min(Math.abs(this.tokens[n][this.by]), Number.MAX_VALUE);
-    return [...this.tokens.keys()].sort((a, b) => size(b) - size(a));
+    const sizes = this.tokens.map((_, n) => Math.min(Math.abs(this.figure(this.by, this.sides[0], n)), Number.MAX_VALUE));
+    return [...sizes.keys()].sort((a, b) => sizes[b] - sizes[a]);
   }
 
-  // From a token that was chosen in another way, it starts at the largest.
+  // After any other way of choosing a token, and after the order has changed, it starts at the largest.
   nextLargest(step) {
-    const order = this.bySize(), isWalking = this.reached === this.chosen || order[0] === this.chosen;
-    this.choose(order[isWalking ? Math.max(0, order.indexOf(this.chosen) + step) : 0] ?? this.chosen);
-    this.reached = this.chosen;
+    const order = this.bySize(), place = Math.min(Math.max(this.place + step, 0), order.length - 1);
+    this.choose(order[place], place);
   }
 
   press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
     const places = {ArrowLeft: this.chosen - 1, ArrowRight: this.chosen + 1, Home: 0, End: this.tokens.length - 1};
     if (event.key === "n" || event.key === "p") this.nextLargest(event.key === "n" ? 1 : -1);
-    else if (event.key in places && !event.target.matches("input")) this.choose(places[event.key]);
+    else if (event.key in places && !event.target.matches("input, select")) this.choose(places[event.key]);
     else return;
     event.preventDefault();
   }
 
-  choose(index) {
-    if (!this.tokens[index]) return;
-    this.chosen = index;
+  // `place` is the token's place in the order of size, or -1 if it was not reached in that order.
+  choose(index, place = -1, from = this.sides[0]) {
+    if (!from.tokens[index]) return;
     for (const side of this.sides) {
-      side.marked?.classList.remove("chosen");
-      side.index = this.counterpart(this.sides[0], index, side);
-      if (!(side.marked = side.spans[side.index])) continue;
-      side.marked.classList.add("chosen");
-      const top = side.marked.offsetTop, {box} = side;
+      side.spans[side.index]?.classList.remove("chosen");
+      side.index = this.counterpart(from, index, side);
+      const span = side.spans[side.index], {box} = side;
+      if (!span) continue;
+      span.classList.add("chosen");
+      const top = span.offsetTop;
       if (top < box.scrollTop || top > box.scrollTop + box.clientHeight - 30) box.scrollTop = top - box.clientHeight / 2;
+      side.followedTo = box.scrollTop;
     }
+    Object.assign(this, {chosen: this.sides[0].index, place});
     this.describe();
   }
 
-  guesses({token, tempered, kept, number}) {
-    const prob = Math.exp(-(tempered?.goldCost ?? token.surprisal));
-    const figures = [`“${token.text}”: probability ${rounded(prob)}`];
-    if (token.rank !== null) figures.push(`rank ${token.rank}`, `entropy ${rounded(tempered?.entropy ?? token.entropy)}`);
-    const table = make("table", {className: "guesses"}, ...token.guesses.map(([text, own], n) => {
-      const share = tempered ? Math.exp(-tempered.costs[n]) : own, bar = make("i");
-      Object.assign(bar.style, {width: `${100 * share}%`, background: LINES[number]});
-      const row = make("tr", {}, make("td", {}, text), make("td", {className: "number"}, rounded(share)), make("td", {}, bar));
-      row.classList.toggle("real", text === token.text && n + 1 >= token.rank);
+  guesses({side, token, tempered, kept, number}) {
+    const [surprisal, entropy] = ["surprisal", "entropy"].map(by => this.figure(by, side, side.index));
+    let figures = `“${token.text}” has probability ${rounded(Math.exp(-surprisal))}${this.atHeat("surprisal", side)}`;
+    if (token.rank !== null) figures += ` and rank ${token.rank.toLocaleString("en")}. The entropy is ${rounded(entropy)}`;
+    const table = make("table", {className: "guesses"}, ...token.guesses.map(([id, text, own], n) => {
+      const share = tempered ? Math.exp(-tempered.costs[n]) : own;
+      const bar = make("i", {className: `run${number}`, style: `width: ${100 * share}%`});
+      const row = make("tr", {title: `${text} (id ${id})`}, make("td", {}, text), make("td", {className: "number"}, rounded(share)), make("td", {}, bar));
+      row.classList.toggle("real", id === token.token_id);
       row.classList.toggle("cut", Boolean(kept) && (n + 0.5 < kept.first || n + 0.5 > kept.last));
       return row;
     }));
-    const rule = kept ? `The rule keeps ${kept.size} tokens, and cuts ${rounded(100 * kept.cutMass)}% of the mass.` : "";
-    return make("div", {}, make("h4", {}, this.name(number)), make("p", {}, figures.join(", ")), table, make("p", {className: "kept"}, rule));
+    const rule = kept ? `The rule keeps ${kept.size.toLocaleString("en")} tokens, and cuts ${rounded(100 * kept.cutMass)}% of the probability.` : "";
+    const part = make("p", {className: "part"}, this.aligned ? "" : token.part);
+    return make("div", {}, make("h4", {}, this.name(number)), part, make("p", {}, `${figures}.`), table, make("p", {className: "kept"}, rule));
   }
 
   describe() {
     const chosen = this.sides.flatMap((side, number) => {
       const token = side.tokens[side.index], tempered = token && this.tempered(token);
       const kept = tempered && this.cut.rule ? tempered.kept(this.cut.rule, this.cut.threshold) : null;
-      return token ? [{token, tempered, kept, number}] : [];
+      return token ? [{side, token, tempered, kept, number}] : [];
     });
     if (!chosen.length) return;
-    const {pos, kl, difference} = chosen[0].token, curved = chosen.filter(one => one.tempered);
-    const figures = [["KL", kl], ["difference", difference]].filter(([, value]) => value !== null);
-    const heading = [`Position ${pos}`, ...figures.map(([name, value]) => `${name} ${rounded(value)}`)].join(", ");
-    const picture = curved.length ? curve(curved) : make("p", {className: "quiet"}, "The curve needs spectra.");
-    this.details.replaceChildren(...chosen.map(one => this.guesses(one)), make("div", {}, make("h4", {}, heading), picture));
+    const {side, token} = chosen[0], curved = chosen.filter(one => one.tempered);
+    const order = this.place < 0 ? "" : `, the ${this.place ? `${ordinal(this.place + 1)} ` : ""}largest ${FIGURES[this.by]}`;
+    const figures = OF_A_PAIR.filter(by => token[by] !== null).map(
+      by => `The ${FIGURES[by]}${this.atHeat(by, side)} is ${rounded(this.figure(by, side, side.index))}.`);
+    const said = [...figures, this.aligned ? token.part : ""].join(" ");
+    this.heading.replaceChildren(make("b", {}, `Position ${token.pos}${order}.`), " ", said);
+    const lacking = "There is no curve, since that needs spectra: the probabilities of all tokens.";
+    const picture = curved.length ? curve(curved) : make("p", {className: "quiet"}, lacking);
+    this.details.replaceChildren(...chosen.map(one => this.guesses(one)), make("div", {className: "curve"}, picture));
   }
 }
-
-function openPassage(root, number) {
-  const data = JSON.parse(document.getElementById(`passage-${number}`).textContent);
-  root.viewer = new Viewer(root, data);
-  root.querySelector(".text").focus({preventScroll: true});
-}
-
-const dialog = document.querySelector("dialog");
-if (!dialog) openPassage(document.querySelector(".viewer"), 0);
-for (const button of document.querySelectorAll("[data-passage]")) {
-  button.closest("tr").onclick = () => {
-    dialog.querySelector("code").textContent = button.dataset.command;
-    dialog.showModal();
-    openPassage(dialog.querySelector(".viewer"), button.dataset.passage);
-  };
-}
-dialog?.querySelector(".close").addEventListener("click", () => dialog.close());
