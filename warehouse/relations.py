@@ -64,6 +64,11 @@ def has_choices(run: Manifest) -> bool:
     return "choices_field" in (run.get("corpus_options") or {})
 
 
+def has_answers(run: Manifest) -> bool:
+    """Returns whether some of those choices are marked as right."""
+    return not {"answer_field", "answer_file"}.isdisjoint(run.get("corpus_options") or {})
+
+
 def has_rollouts(run: Manifest) -> bool:
     """Says whether its documents were imported, or are those of an imported run."""
     is_imported = "logprobs_field" in (run.get("corpus_options") or {})

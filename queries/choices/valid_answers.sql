@@ -26,8 +26,8 @@
 --   warning, subset
 -- Row keys: rule, setting
 -- Table: run, subset, rule, threshold, precision, valid_diversity, gain, ci_low, ci_high
--- Chart: y=precision x=valid_diversity series=rule baseline=temperature x_scale=linear
---   y_label="chance of a valid answer" x_label="effective number of valid answers"
+-- Chart: y="precision + 0" x=valid_diversity series=rule facet=run baseline=temperature
+--   y_label="chance of a valid answer" x_label="effective number of valid answers" x_scale=linear
 -- Section: 7.5 Valid answers
 WITH answers AS MATERIALIZED (FROM valid_sets()),
 tree AS MATERIALIZED (

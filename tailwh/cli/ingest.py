@@ -10,6 +10,7 @@ from tailwh.ingest.request import Request
 from tailwh.output.terminal import inert, notice, timed
 from tailwh.service import Service
 from tailwh.warehouse.kinds import KEPT
+from tailwh.warehouse.relations import has_answers
 
 if TYPE_CHECKING:
     from tailwh.ingest.jobs.outcome import Outcome
@@ -42,6 +43,8 @@ def _next_question(request: Request, outcome: "Outcome") -> str:
     labels = outcome.outputs[0].ledger.notes.get("labels", {})
     if request.good_field:
         return "minimal_pairs"
+    if request.choices_field:
+        return "multiple_choice" if has_answers(outcome.outputs[0].manifest) else "valid_answers"
     if len(request.models) > 2 and (label := next((k for k in SWEPT if k in labels), None)):
         return f"scaling -p against={label}" + " -p metric=kl" * bool(request.oracle)
     if request.oracle:

@@ -10,11 +10,10 @@ from tailwh.warehouse.storage.outputs import Inventory, Output
 
 def _marks(run: Output) -> Iterable[str]:
     """Gives what this run offers by itself, in the words of the header field Needs."""
-    options = run.manifest.get("corpus_options") or {}
     labels = (run.manifest | run.ledger.notes).get("labels") or {}
     offers = {
         "choices": relations.has_choices(run.manifest),
-        "answers": "answer_field" in options or "answer_file" in options,
+        "answers": relations.has_answers(run.manifest),
         "minimal_pairs": "good_run" in labels,
         "fields": len(run.manifest.get("corpus_fields") or ()) > 1,
     }
