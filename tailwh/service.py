@@ -35,6 +35,14 @@ def _sql_error(error: duckdb.Error) -> TailwhError:
     return TailwhError("\n".join([line for line in cause.splitlines() if line.strip()][:2]))
 
 
+def _further_runs(parameters: Mapping[str, Any]) -> list[str]:
+    """Returns the runs that a built-in analysis reads even if they were not chosen."""
+    names = [parameters.get("reference")]
+    if parameters.get("label") is None:  # otherwise `positive` is a value of that label
+        names.append(parameters.get("positive"))
+    return [str(name) for name in names if name is not None]
+
+
 class Service:
     """Runs SQL and analyses on one warehouse."""
 
@@ -168,6 +176,8 @@ class Service:
         session = self.session(runs)
         if (baseline := parameters.get("baseline")) is not None:
             session = session.with_baseline(str(baseline))
+        if analysis.group != analyses.OWN_GROUP:
+            session = session.with_runs(_further_runs(parameters))
         session = self.for_analysis(session, analysis)
         if "noise_floor" in analysis.columns:
             self.say(session, notices.about_floors(session.inventory, session.outputs))

@@ -9,7 +9,7 @@
 -- Formula: kl is Σ q ln(q/p), and diff is ln g for run_b minus ln g for run_a. If run_a was
 --   imported with a temperature, run_b is brought to the same temperature, for which it needs
 --   spectra.
--- Needs: two runs on the same tokens
+-- Needs: two runs on the same tokens, after any prompts (runs with twins)
 -- Parameter top = 20: How many positions to list for each two runs.
 -- Check top: a whole number from 1 to 100000
 -- Imported: yes
@@ -17,7 +17,7 @@
 --   gold_logprob_a, gold_logprob_b, diff, kl
 -- Table: run_a, run_b, doc, pos, preceding, token, top_a, top_b, kl, diff
 -- Section: 25.1 Cases to look at
-WITH shared AS (FROM same_tokens()),
+WITH shared AS (FROM shared_documents() WHERE drew_first AND is_alike),
 links AS (SELECT DISTINCT run_a, run_b FROM shared),
 oracles AS (
     SELECT DISTINCT run AS model, oracle_run FROM stored('pairs')
@@ -43,25 +43,19 @@ unpaired AS (
     JOIN main.runs a ON a.run = run_a JOIN main.runs b ON b.run = run_b
 ),
 sides AS NOT MATERIALIZED (
-    SELECT run_a, run_b, doc, pos, a.gold_logprob AS value_a,
-        if(from_spectra, (b.gold_logprob - top) / temperature - log_total, b.gold_logprob)::FLOAT
-            AS value_b
-    FROM shared JOIN unpaired USING (run_a, run_b)
-    JOIN (SELECT run AS run_a, * FROM picked('tokens')) a USING (run_a, doc)
-    JOIN (SELECT run AS run_b, * FROM stored('tokens')) b
-        USING (run_b, doc, pos, token_id, byte_start)
-    LEFT JOIN normalisers('unpaired') USING (run_a, run_b, doc, pos)
+    SELECT * REPLACE (value_b::FLOAT AS value_b) FROM paired_logprobs('shared', 'unpaired')
 ),
 sizes AS (
-    SELECT run AS run_a, run_b, doc, pos, kl, kl AS size, NULL::FLOAT AS value_b
+    SELECT run AS run_a, run_b, doc, pos, pos AS pos_b, kl, kl AS size, NULL::FLOAT AS value_b
     FROM picked('divergences')
     UNION ALL
-    SELECT run_a, run_b, doc, pos, NULL, abs(value_b - value_a), value_b
-    FROM sides WHERE NOT isnan(value_b - value_a)
+    SELECT run, partner_run, doc, pos, pos_b, NULL, abs(value_b - value_a), value_b
+    FROM picked('sides') WHERE NOT isnan(value_b - value_a)
 ),
 worst AS (
     SELECT run_a, run_b, unnest(max_by(
-        struct_pack(doc, pos, kl, size, value_b), size + 1e-11 * priority(doc, pos), $top::BIGINT
+        struct_pack(doc, pos, pos_b, kl, size, value_b), size + 1e-11 * priority(doc, pos),
+        $top::BIGINT
     ), recursive := true)
     FROM sizes GROUP BY run_a, run_b
 )
@@ -73,6 +67,6 @@ SELECT run_a, run_b, w.doc, w.pos, a.token, kl,
     nullif(gold_logprob_b - gold_logprob_a, 'nan'::DOUBLE) AS diff
 FROM worst w
 JOIN stored('tokens') a ON a.run = run_a AND a.doc = w.doc AND a.pos = w.pos
-JOIN stored('tokens') b ON b.run = run_b AND b.doc = w.doc AND b.pos = w.pos
+JOIN stored('tokens') b ON b.run = run_b AND b.doc = w.doc AND b.pos = w.pos_b
 JOIN stored('documents') d ON d.run = run_a AND d.doc = w.doc
 ORDER BY run_a, run_b, size DESC, w.doc, w.pos

@@ -1,14 +1,40 @@
 -- Title: Two runs
 
--- Gives the documents in which two chosen runs have the same tokens, as `run_a`, `run_b` and `doc`.
--- A run that drew the tokens comes first.
-CREATE MACRO same_tokens(runs := NULL) AS TABLE
+-- Gives the documents of equal number in which two chosen runs scored the same text, after any
+-- prompts, as `run_a`, `run_b` and `doc`. Each comes in both orders. `is_first` marks the order in
+-- which the runs were chosen, and `drew_first` the one that begins with a run that drew the tokens.
+--
+-- With `same_reading`, the prompts and tokens are the same too, and with `same_tokens` the tokens
+-- are. With `is_alike`, only the first few tokens can differ, as after a separator. A token of
+-- run_a then has its counterpart `shift` positions later in run_b. The shared text begins after
+-- `lead_a` and `lead_b` bytes. Those are NULL for conversations that share only their replies.
+CREATE MACRO shared_documents(runs := NULL) AS TABLE
 WITH _texts AS (
-    SELECT run, doc, text_id, reading_id, (role NOT IN ('imported', 'generated'), place) AS rank
+    SELECT run, doc, text_id, content_id, reading_id, reader_id, tokens_id, lead_bytes, positions,
+        generated, source IS NULL AS is_text, place, role NOT IN ('imported', 'generated') AS reads
     FROM stored('documents') JOIN chosen_runs() USING (run)
+),
+_linked AS (
+    SELECT a, b FROM _texts a JOIN _texts b USING (doc, content_id)
+    UNION ALL
+    SELECT a, b FROM _texts a JOIN _texts b USING (doc, tokens_id)
+    WHERE NOT a.is_text AND NOT b.is_text AND a.content_id <> b.content_id
+),
+_compared AS (
+    SELECT *, a.text_id = b.text_id AS same_text, a.generated OR b.generated AS is_drawn,
+        same_text AND a.reading_id = b.reading_id AS same_reading
+    FROM _linked WHERE a.run <> b.run
 )
-SELECT a.run AS run_a, b.run AS run_b, doc
-FROM _texts a JOIN _texts b USING (doc, text_id, reading_id) WHERE a.rank < b.rank;
+SELECT a.run AS run_a, b.run AS run_b, a.doc, a.place < b.place AS is_first,
+    (a.reads, a.place) < (b.reads, b.place) AS drew_first, same_reading,
+    -- Samples that follow different prompts agree only by chance.
+    same_reading OR (a.tokens_id = b.tokens_id AND NOT is_drawn) IS TRUE AS same_tokens,
+    same_tokens OR (a.reader_id = b.reader_id AND a.is_text AND b.is_text AND NOT is_drawn)
+        AS is_alike,
+    if(same_tokens, 0, b.positions - a.positions) AS shift,
+    CASE WHEN same_text THEN 0 WHEN a.content_id = b.content_id THEN a.lead_bytes END AS lead_a,
+    CASE WHEN same_text THEN 0 WHEN a.content_id = b.content_id THEN b.lead_bytes END AS lead_b
+FROM _compared WHERE same_text OR NOT is_drawn;
 
 -- Gives a `warning` for each pair of runs that differ in more than their models. The table `source`
 -- has `run_a`, `run_b`, and the longest contexts that were compared, `longest_a` and `longest_b`.
@@ -197,11 +223,27 @@ SELECT stratum, warning, sum(n)::BIGINT AS tokens, estimate(extra, n) AS flatter
 FROM _clusters JOIN window_warnings('_best') ON run_a = stratum.run AND run_b = stratum.partner
 GROUP BY stratum, warning;
 
--- Gives what it takes to bring a run to another temperature T. There ln g becomes
--- (ln g − `top`) / T − `log_total`. The table `links` has `run_a`, `run_b`, their `temperature`,
--- and `from_spectra`, which is true where run_b is to be brought there.
-CREATE MACRO normalisers(links, runs := NULL) AS TABLE
-SELECT run_a, run_b, doc, pos, logprobs[1]::DOUBLE AS top, ln(list_sum(list_transform(
-    logprobs, lambda _l, _i: counts[_i] * exp((_l::DOUBLE - logprobs[1]) / temperature)
-))) AS log_total
-FROM query_table(links) JOIN stored('spectra') ON run = run_b WHERE from_spectra;
+-- Sets two runs' log-probabilities of each token side by side, as `value_a` and `value_b`. `run`,
+-- `pos` and `context` are run_a's, and `partner_run`, `pos_b` and `context_b` are run_b's. The
+-- table `source` has rows of `shared_documents`. The table `links` has `run_a`, `run_b`, their
+-- `temperature`, and `from_spectra`, which is true where run_b is to be brought to it.
+CREATE MACRO paired_logprobs(source, links, runs := NULL) AS TABLE
+WITH _normalisers AS (
+    SELECT run_a, run_b, doc, pos AS pos_b, logprobs[1]::DOUBLE AS top, ln(list_sum(list_transform(
+        logprobs, lambda _l, _i: counts[_i] * exp((_l::DOUBLE - logprobs[1]) / temperature)
+    ))) AS log_total
+    FROM query_table(links) JOIN stored('spectra') ON run = run_b WHERE from_spectra
+),
+_firsts AS (
+    SELECT run_a, run_b, doc, pos, pos + shift AS pos_b, token_id, byte_start, context,
+        gold_logprob, same_reading, temperature, from_spectra
+    FROM query_table(source) JOIN query_table(links) USING (run_a, run_b)
+    JOIN (SELECT run AS run_a, * FROM stored('tokens')) USING (run_a, doc)
+)
+SELECT run_a AS run, run_b AS partner_run, doc, a.pos, pos_b, a.context, b.context AS context_b,
+    a.gold_logprob AS value_a,
+    if(from_spectra, (b.gold_logprob - top) / temperature - log_total, b.gold_logprob) AS value_b
+FROM _firsts a JOIN (SELECT run AS run_b, pos AS pos_b, * FROM stored('tokens')) b
+    USING (run_b, doc, pos_b, token_id)
+LEFT JOIN _normalisers USING (run_a, run_b, doc, pos_b)
+WHERE a.byte_start = b.byte_start OR NOT same_reading;

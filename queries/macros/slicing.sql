@@ -136,19 +136,30 @@ FROM _valued;
 -- Links each document to its counterpart in the baseline. A record that occurs several times, as
 -- the samples of a prompt do, is matched in order, so both sides have equally many.
 CREATE MACRO _counterparts(of_documents, runs, "by", "where", baseline) AS TABLE
-WITH _numbered AS (
-    SELECT run, doc, prompt_id, record_id, text_id, is_cut, d.samples, has_words, tokenizer_id,
-        new_tokens, CASE WHEN generated THEN corpus_id END AS drawing,
-        row_number() OVER (PARTITION BY run, record_id ORDER BY doc) AS occurrence
-    FROM stored('documents') d JOIN main.runs USING (run)
+WITH _chats AS (
+    SELECT run, doc, record_id, tokens_id FROM stored('documents')
+    WHERE source IS NOT NULL AND prompt IS NULL AND NOT generated
+),
+_replied AS ( -- a conversation is the baseline's if it has its number and its replies
+    SELECT a.run, doc, b.record_id AS replied_id
+    FROM _chats a JOIN _chats b USING (doc, tokens_id) WHERE b.run = baseline
+),
+_numbered AS (
+    SELECT run, doc, prompt_id, coalesce(replied_id, d.record_id) AS record_id, text_id, is_cut,
+        replied_id, d.samples, has_words, tokenizer_id, new_tokens,
+        CASE WHEN generated THEN corpus_id END AS drawing, row_number()
+            OVER (PARTITION BY run, coalesce(replied_id, d.record_id) ORDER BY doc) AS occurrence
+    FROM stored('documents') d JOIN main.runs USING (run) LEFT JOIN _replied USING (run, doc)
     QUALIFY sum(d.tokens) OVER (PARTITION BY run, prompt_id) > 0
 ),
 _matched AS (
     SELECT a.run, a.doc, b.doc AS counterpart, b.prompt_id AS number, a.has_words,
         least(a.samples, b.samples) AS samples, a.is_cut OR b.is_cut AS is_cut,
         a.tokenizer_id = b.tokenizer_id AS is_alike,
-        bool_and(a.text_id = b.text_id AND a.drawing IS NOT DISTINCT FROM b.drawing)
-            OVER (PARTITION BY a.run) AS same_texts,
+        bool_and(
+            (a.text_id = b.text_id OR a.replied_id IS NOT NULL)
+            AND a.drawing IS NOT DISTINCT FROM b.drawing
+        ) OVER (PARTITION BY a.run) AS same_texts,
         CASE WHEN a.new_tokens <> b.new_tokens THEN least(a.new_tokens, b.new_tokens) END AS reach
     FROM _numbered a JOIN _numbered b USING (record_id, occurrence) WHERE b.run = baseline
 )

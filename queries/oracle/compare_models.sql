@@ -2,14 +2,17 @@
 -- Grain: pair of runs and metric
 -- Reading: mean_a and mean_b are each run's mean of a metric, over the text that both runs scored.
 --   The difference is paired, so its interval is narrow. A lower loss or bits_per_byte means better
---   predictions, and a lower entropy means less diverse ones. Runs with different tokenizers or
---   prompts are compared only in bits_per_byte. For runs on different texts, use compare_runs.
+--   predictions, and a lower entropy means less diverse ones. The two runs may have read
+--   different prompts before the text. Runs with different tokenizers are compared only in
+--   bits_per_byte. For runs on different texts, use compare_runs.
 -- Formula: diff is the mean of the paired differences. In bits_per_byte, a token that crosses the
 --   edge of the shared text counts by its share of bytes. A document with missing rows in its
 --   middle is left out. The column tokens counts run_a's tokens, and the parameters by, cluster and
---   where also look at run_a.
+--   where also look at run_a. A separator that only one run has is left out. If it changes how
+--   many tokens the first word has, both runs' losses are divided by run_a's tokens, and the other
+--   metrics of single tokens are not given.
 -- Note: diff is mean_b − mean_a.
--- Needs: two runs on the same text
+-- Needs: two runs on the same text (runs with twins)
 -- Imported: yes
 -- Output columns: run_a, run_b, metric, tokens, mean_a, mean_b, diff ± se, in_blocks, warning,
 --   subset
@@ -18,54 +21,71 @@
 -- Section: 10.1 Better models
 WITH scored AS (
     SELECT run, doc, min(pos) AS first_pos, max(pos) AS last_pos, min(byte_start) AS low,
-        max(byte_end) AS high
+        max(byte_end) AS high, splits_tokens(any_value(has_words)) AS by_token
     FROM stored('tokens') WHERE (SELECT count(*) > 1 FROM chosen_runs())
     GROUP BY run, doc HAVING count(*) = max(pos) - min(pos) + 1
 ),
-texts AS (
-    SELECT scored.*, text_id, reading_id, has_words, place
-    FROM scored JOIN stored('documents') USING (run, doc) JOIN chosen_runs() USING (run)
-),
 -- For each pair of runs and each document of the same number and text, the stretch that both have.
-shared AS (
-    SELECT a.run AS run_a, b.run AS run_b, dense_rank() OVER (ORDER BY a.run, b.run) AS pair, doc,
-        splits_tokens(a.has_words) AS by_token, a.first_pos AS opening_pos,
+stretches AS (
+    SELECT d.* EXCLUDE (is_first), a.first_pos AS opening_pos, a.by_token,
         greatest(a.first_pos, b.first_pos) AS first_pos, least(a.last_pos, b.last_pos) AS last_pos,
-        greatest(a.low, b.low) AS low, least(a.high, b.high) AS high,
-        bool_and(a.reading_id = b.reading_id) OVER (PARTITION BY a.run, b.run) AS aligned
-    FROM texts a JOIN texts b USING (doc, text_id)
-    WHERE a.place < b.place AND greatest(a.low, b.low) < least(a.high, b.high)
+        greatest(a.low - lead_a, b.low - lead_b, 0) AS low,
+        least(a.high - lead_a, b.high - lead_b) AS high
+    FROM shared_documents() d
+    JOIN scored a ON a.run = run_a AND a.doc = d.doc
+    JOIN scored b ON b.run = run_b AND b.doc = d.doc
+    WHERE is_first
+),
+shared AS (
+    SELECT *, dense_rank() OVER (ORDER BY run_a, run_b) AS pair,
+        bool_and(same_tokens) OVER (PARTITION BY run_a, run_b) AS aligned,
+        bool_and(is_alike) OVER (PARTITION BY run_a, run_b) AS in_step
+    FROM stretches WHERE low < high OR lead_a IS NULL
 ),
 refused AS (
     SELECT DISTINCT run_a, run_b,
         'Runs with different tokens can be split or picked only by their documents.' AS warning
-    FROM shared WHERE by_token AND NOT aligned
+    FROM shared WHERE by_token AND NOT in_step
+),
+starts AS ( -- run_a's first token after its separator
+    SELECT pair, s.doc, min(pos) AS text_pos
+    FROM shared s JOIN stored('tokens') t ON run = run_a AND t.doc = s.doc
+    WHERE NOT aligned AND lead_a > 0 AND byte_end > lead_a GROUP BY ALL
 ),
 sides AS (
-    SELECT *, unnest([run_a, run_b]) AS run, unnest([true, false]) AS is_a
-    FROM shared ANTI JOIN refused USING (run_a, run_b)
+    SELECT * REPLACE (coalesce(text_pos, opening_pos) AS opening_pos),
+        unnest([run_a, run_b]) AS run, unnest([true, false]) AS is_a,
+        unnest([lead_a, lead_b]) AS lead, unnest([0, shift]) AS ahead
+    FROM shared ANTI JOIN refused USING (run_a, run_b) LEFT JOIN starts USING (pair, doc)
 ),
 weighed AS NOT MATERIALIZED (
-    SELECT *, if(aligned, pos, byte_start // 4) AS place, CASE
+    SELECT *, greatest(byte_start - lead, 0) AS begins, byte_end - lead AS ends, CASE
+        WHEN aligned THEN pos WHEN in_step THEN greatest(pos - ahead, opening_pos) ELSE begins // 4
+    END AS place, CASE
         WHEN aligned THEN (pos BETWEEN first_pos AND last_pos)::DOUBLE
-        WHEN byte_end = byte_start THEN (byte_start BETWEEN low AND high)::DOUBLE
-        ELSE (least(byte_end, high) - greatest(byte_start, low)) / (byte_end - byte_start)
+        WHEN lead > 0 AND ends <= 0 THEN 0
+        WHEN ends = begins THEN (begins BETWEEN low AND high)::DOUBLE
+        ELSE (least(ends, high) - greatest(begins, low)) / (ends - begins)
     END AS weight
-    FROM stored('tokens') JOIN sides USING (run, doc)
+    FROM stored('tokens') JOIN sides USING (run, doc) WHERE aligned OR lead IS NOT NULL
 ),
 -- Both runs' sums, at run_a's positions.
 pieces AS (
     SELECT any_value(run_a) AS run, any_value(run_b) AS partner_run, doc, is_a,
-        min(if(aligned, t.pos, opening_pos)) AS pos, min(place) AS block_pos,
-        any_value(aligned) AS aligned, count(*) AS n, max(context) AS longest,
-        sum(weight * (byte_end - byte_start)) AS bytes, -sum(weight * gold_logprob) AS loss,
-        sum(entropy) AS entropy, count_if(token_id = top1_id) AS hits, sum(simpson) AS expected,
-        sum(gold_prob) AS gold
-    FROM weighed t WHERE weight > 0 AND gold_logprob IS NOT NULL
+        min(if(in_step, place, opening_pos)) AS pos, min(place) AS block_pos,
+        any_value(in_step) AS in_step, count(*) AS n, max(context) AS longest,
+        sum(weight * if(aligned, byte_end - byte_start, ends - begins)) AS bytes,
+        -sum(weight * gold_logprob) AS loss, sum(entropy) AS entropy,
+        count_if(token_id = top1_id) AS hits, sum(simpson) AS expected, sum(gold_prob) AS gold
+    FROM weighed WHERE weight > 0 AND gold_logprob IS NOT NULL
     GROUP BY pair, doc, is_a, if(by_token, place, place >> 9)
 ),
+uneven AS (
+    SELECT run, partner_run FROM pieces GROUP BY run, partner_run, doc
+    HAVING sum(if(is_a, n, -n)) <> 0
+),
 totals AS (
-    SELECT stratum, cluster_id, aligned, is_a, sum(n) AS n, unnest([
+    SELECT stratum, cluster_id, in_step, is_a, sum(n) AS n, unnest([
         {metric: 'bits_per_byte', most: NULL, total: sum(loss) / ln(2), size: sum(bytes)},
         {metric: 'loss', most: NULL, total: sum(loss), size: sum(n)},
         {metric: 'entropy', most: NULL, total: sum(entropy), size: sum(n)},
@@ -73,14 +93,18 @@ totals AS (
         {metric: 'expected_prob', most: 1, total: sum(expected), size: sum(n)},
         {metric: 'gold_prob', most: 1, total: sum(gold), size: sum(n)}
     ], recursive := true)
-    FROM sliced('pieces', tests_model := false) GROUP BY stratum, cluster_id, aligned, is_a
+    FROM sliced('pieces', tests_model := false) GROUP BY stratum, cluster_id, in_step, is_a
 ),
 clusters AS (
     SELECT stratum, metric, coalesce(most, 'inf'::DOUBLE) AS most, cluster_id,
         sum(if(is_a, n, 0)) AS n, sum(if(is_a, size, 0)) AS size,
         if(bool_or(is_a), first(total) FILTER (is_a), 0) AS a,
         if(bool_and(is_a), 0, first(total) FILTER (NOT is_a)) AS b
-    FROM totals WHERE aligned OR metric = 'bits_per_byte' GROUP BY ALL
+    FROM totals
+    WHERE metric = 'bits_per_byte' OR (in_step AND (
+        metric = 'loss' OR (stratum.run, stratum.partner) NOT IN (FROM uneven)
+    ))
+    GROUP BY ALL
 ),
 differences AS (
     SELECT stratum, stratum.run AS run_a, stratum.partner AS run_b, metric,

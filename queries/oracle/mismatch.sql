@@ -9,7 +9,7 @@
 -- Formula: A token's ratio r is exp of the difference, and a document's ratio is the product of its
 --   tokens' ratios. k3 is the mean of r − 1 − ln r. ess is (Σ r)² / (n Σ r²), the share of the
 --   tokens or documents that is left in effect after weighting.
--- Needs: two runs on the same tokens
+-- Needs: two runs on the same tokens (runs with twins)
 -- Imported: yes
 -- Output columns: run_a, run_b, tokens, k3 ± se, diff ±, mean_abs ±, p0_1, p1, p5, median, p95,
 --   p99, p99_9, max_abs, ratio_mean, ratio_sd, ess, documents, document_log_ratio_sd,
@@ -19,7 +19,7 @@
 --   ratio_sd
 -- Chart: y=k3
 -- Section: 10.3 Better models
-WITH shared AS (FROM same_tokens()),
+WITH shared AS (FROM shared_documents() WHERE drew_first AND same_reading),
 -- Samples of our own have the model's values too, which serve where run_b has no spectra.
 links AS (
     SELECT run_a, run_b, list_contains(b.keeps, 'spectrum') AS can_change,
@@ -42,20 +42,12 @@ links AS (
 ),
 compared AS (SELECT * RENAME (used AS temperature) FROM links),
 drawn AS (
-    SELECT run_a, run_b, doc, pos, sampler_logprob
+    SELECT run, run_b AS partner_run, doc, pos, sampler_logprob
     FROM compared JOIN stored('steps') ON run = run_a WHERE as_drawn
 ),
 sides AS NOT MATERIALIZED (
-    SELECT run_a AS run, run_b AS partner_run, doc, pos, a.context, b.context AS context_b,
-        if(as_drawn, sampler_logprob, a.gold_logprob) AS value_a,
-        if(from_spectra, (b.gold_logprob - top) / temperature - log_total, b.gold_logprob)
-            AS value_b
-    FROM shared JOIN compared USING (run_a, run_b)
-    JOIN (SELECT run AS run_a, * FROM stored('tokens')) a USING (run_a, doc)
-    JOIN (SELECT run AS run_b, * FROM stored('tokens')) b
-        USING (run_b, doc, pos, token_id, byte_start)
-    LEFT JOIN normalisers('compared') USING (run_a, run_b, doc, pos)
-    LEFT JOIN drawn USING (run_a, run_b, doc, pos)
+    SELECT * REPLACE (coalesce(sampler_logprob, value_a) AS value_a)
+    FROM paired_logprobs('shared', 'compared') LEFT JOIN drawn USING (run, partner_run, doc, pos)
     WHERE value_a IS NOT NULL AND value_b IS NOT NULL
 ),
 known AS NOT MATERIALIZED (

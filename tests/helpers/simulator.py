@@ -25,11 +25,22 @@ def _table(kind, columns, rows):
 
 
 def write_run(
-    path, run, lengths, columns, *, meta=None, texts=None, logits=None, whole=None, **manifest
+    path,
+    run,
+    lengths,
+    columns,
+    *,
+    meta=None,
+    texts=None,
+    logits=None,
+    whole=None,
+    ids=None,
+    **manifest,
 ):
     """One complete run, or with `oracle_run` its pairs. With `logits`, it has spectra.
 
-    `whole` has the documents' lengths without a limit.
+    `whole` has the documents' lengths without a limit. `ids` has their ids, each after a start
+    token.
     """
     store, lengths = LocalStore(str(Path(path))), np.asarray(lengths)
     initialise(store)
@@ -48,6 +59,8 @@ def write_run(
         if whole is not None:  # only the last can be cut, since rows are numbered without holes
             documents["all_rows"] = np.r_[lengths[:-1], whole[-1]]
         documents |= {"text": texts or "", "text_id": texts or "same"}
+        if ids:
+            documents |= {"ids": ids, "intervals": [[1, len(own)] for own in ids]}
         documents["meta"] = list(map(json.dumps, meta)) if meta else "{}"
         tables = {
             "tokens": _table("tokens", keys | spans | columns, rows),

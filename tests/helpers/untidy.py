@@ -33,7 +33,12 @@ class Study:
         self.doc = np.repeat(np.arange(documents), lengths)
         self.pos = np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths)[self.doc]
         self.meta = [
-            {"group": group(n) if group else "xy"[n % 2], "n": n, "answer": "ab"}
+            {
+                "group": group(n) if group else "xy"[n % 2],
+                "n": n,
+                "answer": "ab",
+                "label": n // 2 % 2,
+            }
             for n in range(documents)
         ]
         self.lengths, self.seed = lengths, seed
@@ -58,6 +63,7 @@ class Study:
             given |= {"token": pieces[rows], "word": pieces[rows], "word_pos": pos}
             given |= {"byte_start": 3 * pos, "byte_end": 3 * pos + 3, "context": pos + 1}
             manifest |= {"meta": [self.meta[d] for d in present], "whole": self.lengths[present]}
+            manifest["ids"] = [[0, *gold[own[d]]] for d in present]
             manifest["texts"] = ["".join(pieces[own[d]]) for d in present]
         if manifest.get("logits") is not None:
             manifest["logits"] = manifest["logits"][rows]

@@ -145,6 +145,7 @@ def keys(frame):
         "doc",
     ]
     named += ["hypothesis", "arm", "token_id", "threshold"]
+    named += ["score", "fpr", "answered", "decoding", "draft_length"]
     edges = [name for name in frame.columns if name.endswith("_low") and "ci_" not in name]
     return [name for name in frame.columns if name in (*named, *edges)]
 
@@ -179,7 +180,7 @@ def openings(made):
 
 
 # These read the tokens around those that are picked.
-AROUND = {"after_tail_tokens", "disagreements", "hypotheses", "minimal_pairs"}
+AROUND = {"after_tail_tokens", "disagreements", "hypotheses", "minimal_pairs", "training_data"}
 
 
 @pytest.mark.parametrize("name", sorted(ALL.keys() - AROUND))
@@ -215,7 +216,8 @@ def range_of(name, estimate, row):
 def test_little_data_gives_no_nan_and_no_impossible_interval(name, untidy):
     frames = [asked(untidy, name)]
     if name in ESTIMATING:
-        by = "group" if "of_documents" in ALL[name].source else "token_class,context"
+        of_documents = ALL[name].group == "detection" or "of_documents" in ALL[name].source
+        by = "group" if of_documents else "token_class,context"
         frames.append(asked(untidy, name, by=by, where="doc < 4 AND pos < 12"))
     for frame in frames:
         assert len(frame)
@@ -233,6 +235,7 @@ STUDIES = 120
 # Between a truth and itself these have no error at all, so noisy models test their intervals.
 COMPARING = {"compare_models", "crossover", "divergence", "diversity_vs_oracle", "kl_by_part"}
 COMPARING |= {"minimal_pairs", "mismatch", "mistakes_by_probability", "safe_zone", "smoothing"}
+FITTED_THRESHOLDS = {"compare_samplers", "roc_curve", "selective_accuracy"}
 # The simulated truth has no zeros, and a prompt has one sample.
 CONSTANT = {"impossible_tokens", "sample_diversity"}
 # With the model as its own judge, these have a null other than their charts' line.
@@ -263,7 +266,7 @@ def pooled(warehouse, name):
 
 def coverage(name, studies, whole, nulls):
     """Whether each interval holds its null, or else the estimate from all studies."""
-    varying = ["subset", "threshold"] if name == "compare_samplers" else ["subset"]
+    varying = ["subset", "threshold"] if name in FITTED_THRESHOLDS else ["subset"]
     on = [key for key in keys(whole) if key not in varying]
     both = studies.join(whole, on=on, nulls_equal=True, suffix="_all")
     hits = []

@@ -67,6 +67,7 @@ def labelled(tmp_path_factory, columns):
 def test_only_lists_of_cases_cannot_be_split():
     lists = {"confident_errors", "disagreements", "document_scores", "word_surprisal"}
     lists |= {"worst_positions", "graded"}
+    lists |= {"document_classes", "training_data"}
     assert set(analyses.built_in()) - set(SLICED) == lists
     assert all("cluster" in analysis.options for analysis in SLICED.values())
 
@@ -96,8 +97,13 @@ def merged(tmp_path_factory, columns):
     return store(path, columns, [2 * LENGTH] * 22, slice(44 * LENGTH, None))
 
 
+# These count whole documents, which joining two of them changes.
+OF_DOCUMENTS = {"minimal_pairs", "separation", "roc_curve", "selective_accuracy"}
+OF_DOCUMENTS |= {"speculative_decoding"}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ESTIMATING if name != "minimal_pairs"])
+@pytest.mark.parametrize("name", [name for name in ESTIMATING if name not in OF_DOCUMENTS])
 @pytest.mark.long
 def test_a_subset_is_as_if_it_were_the_whole_corpus(name, labelled, merged):
     result = labelled.query(name, by="genre", cluster="author")

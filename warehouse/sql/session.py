@@ -119,6 +119,13 @@ class Session:
         runs = self.selected and _with_baseline(self.inventory, self.selected, baseline)
         return type(self)(self.inventory, runs, self.notify)
 
+    def with_runs(self, names: list[str]) -> "Session":
+        """Returns a session that also sees the runs of these names or patterns, if they exist."""
+        if not (self.selected and names):
+            return self
+        found = [run for name in names for run in self.inventory.like(name)]
+        return type(self)(self.inventory, [*dict.fromkeys([*self.selected, *found])], self.notify)
+
     def without(self, runs: list[str]) -> "Session":
         kept = [run.run for run in self.runs if run.run not in runs]
         return type(self)(self.inventory, kept, self.notify)

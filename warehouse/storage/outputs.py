@@ -190,14 +190,14 @@ class Inventory:
         """The runs of these names or patterns, in that order. Each must match some."""
         found: list[str] = []
         for name in names:
-            matches = [name] if name in self.runs else self._like(name)
+            matches = [name] if name in self.runs else self.like(name)
             if not matches and {*name} & {*"*?"} and self.runs:
                 raise TailwhError(f"No run matches {name!r}. tailwh runs lists them.")
             self.require_runs(matches or [name])
             found += matches
         return list(dict.fromkeys(found))
 
-    def _like(self, pattern: str) -> list[str]:
+    def like(self, pattern: str) -> list[str]:
         # Only * and ? are special, as in the analyses' SQL.
         return [run for run in self.runs if fnmatchcase(run, pattern.replace("[", "[[]"))]
 

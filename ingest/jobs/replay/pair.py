@@ -1,6 +1,7 @@
 """Pairs for two runs that exist."""
 
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,28 +67,54 @@ def _require_comparable(run: Output, oracle: Output, notify: Notify) -> None:
         notify(f"{both} differ in {', '.join(differing)}, which can be part of any divergence.")
 
 
-def _require_same_text(run: Output, oracle: Output, end: int) -> None:
-    """Tokens are compared as they come. This sees prompts too, and refuses before any work."""
-    columns: tuple[str, ...] = ("doc", "text_id", "prompt", "all_rows", "first_row")
+def _scored_ids(record: dict[str, Any]) -> list[int]:
+    edges = record["intervals"]
+    spans = zip(edges[::2], edges[1::2], strict=True)
+    return [token for start, end in spans for token in record["ids"][start:end]]
+
+
+def _differs_only_in_prompt(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """Says whether two documents score the same tokens after different contexts."""
+    if not (ours.get("intervals") and theirs.get("intervals")):  # as in the first format
+        return False
+    is_other_input = any(ours[key] != theirs[key] for key in ("text_id", "prompt"))
+    return is_other_input and _scored_ids(ours) == _scored_ids(theirs)
+
+
+def _require_same_text(run: Output, oracle: Output, end: int, notify: Notify) -> None:
+    """Tokens are compared as they come, but this refuses before any work is done."""
+    compared = ["doc", "text_id", "prompt", "all_rows"]
     advice = "Use one corpus, read in one way."
+    variations = [side.manifest.get("variations") or {} for side in (run, oracle)]
+    if len({one.get("prompt_separator") for one in variations}) > 1:
+        advice = "Give both a prompt, however short, and the same --prompt-separator."
     if run.manifest["tokenizer_id"] != oracle.manifest["tokenizer_id"]:
-        columns += ("ids",)
+        compared.append("ids")
         advice = f"Give the oracle these very tokens with --corpus run:{run.run}."
+    columns = dict.fromkeys([*compared, "first_row", "ids", "intervals"])
+    prompted = 0
     both = (stored.records(side, *columns) for side in (run, oracle))
     for ours, theirs in zip(*both, strict=False):
-        if ours != theirs and min(ours["first_row"], theirs["first_row"]) < end:
-            if ours | {"first_row": 0} == theirs | {"first_row": 0}:
-                raise numbered_apart(run, oracle)
-            raise TailwhError(
-                f"{run.run} and {oracle.run} scored different texts or tokens, from document "
-                f"{ours['doc']} on. {advice}"
-            )
+        if min(ours["first_row"], theirs["first_row"]) >= end:
+            break
+        if any(ours.get(key) != theirs.get(key) for key in compared):
+            is_empty = not ours["all_rows"] and not theirs["all_rows"]
+            if not is_empty and not _differs_only_in_prompt(ours, theirs):
+                raise TailwhError(
+                    f"{run.run} and {oracle.run} scored different texts or tokens, from document "
+                    f"{ours['doc']} on. {advice}"
+                )
+            prompted += not is_empty
+        if ours["first_row"] != theirs["first_row"]:
+            raise numbered_apart(run, oracle)
+    if prompted:
+        notify(f"In {prompted:,} documents, the two runs read different prompts before the text.")
 
 
 def pair(run: Output, oracle: Output, request: PairRequest, observer: Observer) -> Outcome:
     _require_comparable(run, oracle, observer.notice)
     shorter = min(run, oracle, key=stored.whole_start)
-    _require_same_text(run, oracle, stored.whole_start(shorter))
+    _require_same_text(run, oracle, stored.whole_start(shorter), observer.notice)
     if run.ledger.rows != oracle.ledger.rows:
         observer.notice(f"Only the {shorter.ledger.rows:,} rows that both have are paired.")
     with ExitStack() as stack:
