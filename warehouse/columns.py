@@ -198,6 +198,7 @@ BOUNDARIES = [
 VOCABULARY = [
     Column("token_id", "INTEGER", "A token that is among the run's top_ids", counter=True),
     Column("token", "VARCHAR", "Its text"),
+    Column("bytes", "BLOB", "Its bytes, if it splits a character", hidden=True, optional=True),
 ]
 
 _PIECE = Column("piece", "BIGINT", "The first of the rows that share their ranges", counter=True)

@@ -15,7 +15,7 @@
 --   in_blocks, warning
 -- Row keys: metric
 -- Table: run, subset, metric, tokens, gap, ci_low, ci_high, control_gap, verdict
--- Chart: y=gap y_label="gap (above 0: heavier-tailed)" control=control_gap null=0 facet=metric
+-- Chart: y=gap y_label="gap (above 0: too flat)" control=control_gap null=0 facet=metric
 -- Section: 1.2 The test
 WITH clusters AS (
     SELECT stratum, cluster_id, count(*) AS n, unnest([

@@ -12,6 +12,9 @@
 --   spectra where a run has them, and otherwise from the control tokens. x is the number in the
 --   label, so step1000 and 1.4b each have one. The column samples says whose samples a row is
 --   about.
+-- Note: The metric gap is the real tokens' probability minus what the model expects. Above 0 the
+--   model is too flat, and below 0 it is too sure. tail_excess is the model's probability on tokens
+--   under 1e-4 minus the share of real tokens that are such, so above 0 they get too much.
 -- Needs: runs with a known size, or with that label (runs with twins)
 -- Parameter against = 'parameters': What to order the runs by: parameters, or the key of a label,
 --   such as step.

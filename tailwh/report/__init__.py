@@ -1,1 +1,1 @@
-"""Pictures and pages."""
+"""Makes the pictures, the report and the token viewer."""

@@ -33,6 +33,7 @@ _AS_QUESTIONS = {
     ),
     "A tail token leads to further errors": "Does an unlikely token spoil the text after it?",
 }
+_FOR_AN_INTERVAL = "To tell, you need at least 20 documents or prompts, or about 1,500 tokens."
 _TEMPERATURE = "a lower temperature that makes the text as predictable"
 
 
@@ -57,6 +58,8 @@ def _nulls(row: Row) -> list[float]:
 def _what_would_tell(unclear: list[Row]) -> str:
     """Speaks of the open question that the least further data would decide."""
     row = min(unclear, key=lambda row: times_needed(row, "estimate", _nulls(row)) or math.inf)
+    if row["ci_low"] is None:
+        return _FOR_AN_INTERVAL
     said = more_data(row, "estimate", "tokens", row["tokens"], _nulls(row))
     return said if len(unclear) == 1 else f"The nearest to an answer is {row['run']}. {said}"
 
@@ -74,9 +77,7 @@ def _of_the_tail(hypotheses: list[Row]) -> list[str]:
             f"{word}{scope}: unlikely tokens get {amount} probability than this text gives them."
         )
     else:
-        headline = "There is too little text here to tell."
-        if unclear and math.isinf(min(times_needed(r, "estimate") or 0 for r in unclear)):
-            headline = "Unlikely tokens get about as much probability as this text gives them."
+        headline = "This much text cannot tell." if unclear else "These runs cannot tell."
     said = ["A token counts as unlikely if the model gives it less than 1 in 10,000."]
     if heavy:
         said.append(f"Such tokens come less often than predicted for {_runs(heavy)}.")
@@ -86,7 +87,7 @@ def _of_the_tail(hypotheses: list[Row]) -> list[str]:
         said.append(f"For {_runs(unclear)}, the difference could be chance.")
         said.append(_what_would_tell(unclear))
     elif not (heavy or light):
-        said.append("Try 20 documents or more, with at least 10,000 tokens.")
+        said.append("The table below shows what these runs allow, with any cautions.")
     return [headline, " ".join(said)]
 
 
@@ -154,7 +155,7 @@ def _needs(row: Row) -> str:
     times = times_needed(row, "estimate", _nulls(row))
     if times is None:
         return "too little data"
-    return "any effect is small" if math.isinf(times) else f"needs about {times:.0f}× the data"
+    return "no sign either way" if math.isinf(times) else f"needs about {times:.0f}× the data"
 
 
 def verdict_table(hypotheses: list[Row], manifests: Mapping[str, Row]) -> dict[str, Any]:

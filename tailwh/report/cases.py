@@ -21,7 +21,7 @@ _TOP_GUESSES = {"predicted": 0, "top_a": 0, "top_b": 1}  # columns, and the side
 
 
 class Case(NamedTuple):
-    """A row with readable tokens, the command that shows more of it, and the viewer's data."""
+    """Holds a row with readable tokens, the command that shows more, and the viewer's data."""
 
     row: Row
     command: str

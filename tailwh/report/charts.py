@@ -1,17 +1,17 @@
-"""The Chart lines of an analysis's header, and the points that they ask for."""
+"""Reads the Chart lines of an analysis's header, and finds the points that they ask for."""
 
 import shlex
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from tailwh.output.tables import Table, is_numeric
 from tailwh.report.quantities import in_words
 from tailwh.warehouse.errors import TailwhError, first_line, unknown
 from tailwh.warehouse.sql import declarations
 from tailwh.warehouse.sql.analyses import Analysis
+from tailwh.warehouse.sql.quoting import identifier
 
 Row = dict[str, Any]
 _ANY_TYPE = ("x", "facet", "series", "tag", "x_names", "where")
@@ -25,7 +25,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Panel:
-    """One Chart line. The settings up to `where` are columns, or SQL expressions over them."""
+    """Holds a Chart line. The settings up to `where` are columns, or SQL expressions over them."""
 
     y: str
     x: str = ""  # without it, one dot per run
@@ -72,7 +72,7 @@ def panels(analysis: Analysis) -> list[Panel]:
 
 
 def less_baseline(analysis: Analysis, baseline: str) -> list[Panel]:
-    """The panels that show differences. What holds only of a run's own value is left out."""
+    """Returns the panels that show differences, without what holds only of a run's own value."""
     changed = declarations.subtracted(analysis.header)
     found = [panel for panel in panels(analysis) if panel.y in changed and not panel.per]
     return [
@@ -96,9 +96,13 @@ def _evaluate(expression: str, table: Table) -> list[Any]:
     if expression.isidentifier():
         raise unknown("column", expression, columns)
     used = {name: values for name, values in columns.items() if name in expression}
+    used["_row"] = list(range(len(table.rows)))
+    # Small integers would otherwise overflow in a product.
+    casts = {n: "::HUGEINT" * (int in map(type, values)) for n, values in used.items()}
+    lists = ", ".join(f"unnest(?){cast} AS {identifier(name)}" for name, cast in casts.items())
     try:
-        rows = duckdb.from_arrow(pa.table({"_row": range(len(table.rows)), **used}))
-        return [value for (value,) in rows.select(expression).fetchall()]
+        rows = duckdb.execute(f"SELECT {expression}\nFROM (SELECT {lists})", list(used.values()))
+        return [value for (value,) in rows.fetchall()]
     except (duckdb.Error, ValueError, OverflowError) as error:
         raise TailwhError(f"{expression}: {first_line(error)}") from None
 
@@ -112,7 +116,7 @@ def _interval(y: str, columns: list[str]) -> dict[str, str]:
 
 
 def points(panel: Panel, table: Table) -> list[Row]:
-    """For each row of the result, the value of each setting, and the interval's low and high."""
+    """Gives each row's value of each setting, and the low and high ends of its interval."""
     settings = ("y", "control", "null", "per", *_ANY_TYPE)
     wanted = {key: getattr(panel, key) for key in settings}
     wanted |= _interval(panel.y, table.columns)

@@ -28,7 +28,7 @@ _TASKS = {
 
 
 class Place(NamedTuple):
-    """Where an analysis stands in the report."""
+    """Says where an analysis stands in the report."""
 
     task: str
     section: str

@@ -19,7 +19,7 @@ RULES = (
 
 @dataclass(frozen=True)
 class Cut:
-    """A truncation rule, with its threshold and temperature."""
+    """Holds a truncation rule, with its threshold and temperature."""
 
     rule: str
     threshold: float | None

@@ -1,4 +1,4 @@
-"""Makes a figure's text fit its size, by measuring it: wrapped, thinned or moved aside."""
+"""Measures a figure's text, and wraps it, thins it or moves it aside until it fits."""
 
 import math
 import re
@@ -17,6 +17,7 @@ from tailwh.warehouse.errors import Notify
 
 _NAME_SHARE = 0.42  # of a panel's width, for the names beside its dots
 _LEGEND_SHARE = 0.3  # of the figure's height
+_BESIDE_DOTS, _TWO_LINES = 0.9, 0.3  # in inches, for a panel's axis and title, and for a name
 _TAG_PLACES = [
     (4, 3, "left"),
     (4, -8, "left"),
@@ -28,7 +29,7 @@ _TAG_PLACES = [
 
 
 def _measure(text: Text) -> Callable[[str], float]:
-    """The width in pixels of a line in this text's font."""
+    """Returns a function that gives the width in pixels of a line in this text's font."""
     renderer, font = text.figure.canvas.get_renderer(), text.get_fontproperties()  # type: ignore[attr-defined]
 
     @cache
@@ -40,7 +41,7 @@ def _measure(text: Text) -> Callable[[str], float]:
 
 
 def _shortened(line: str, width: float, measure: Callable[[str], float]) -> str:
-    """Without its middle, since names often differ at their ends."""
+    """Cuts out the middle of a line, since names often differ at their ends."""
     kept, short = len(line), line
     while kept > 4 and measure(short) > width:
         kept -= 1
@@ -78,7 +79,7 @@ def fit_names(names: list[str], like: Text, width: float) -> list[str]:
 def add_legend(
     figure: Figure, series: dict[str, Any], keys: dict[str, Any], notify: Notify
 ) -> None:
-    """In as many columns as fit. `keys` explain the marks, and `series` are names."""
+    """Adds a legend in as many columns as fit. `keys` explain the marks, and `series` are names."""
     room, like = figure.bbox.width - 8, Text(figure=figure)
     names = fit_names(list(series), like, 0.75 * room) if series else []
     labels, handles = (
@@ -114,7 +115,7 @@ def _thin_ticks(axis: Any) -> None:
     ticks = [
         t for t in axis.get_major_ticks() if low <= t.get_loc() <= high and t.label1.get_text()
     ]
-    boxes = [tick.label1.get_window_extent().padded(1) for tick in ticks]
+    boxes = [tick.label1.get_window_extent().padded(2) for tick in ticks]
     if ticks and ticks[0].label1.get_rotation():
         return
     step = next(
@@ -134,7 +135,7 @@ def _distance(box: Any, point: Any) -> float:
 
 
 def _place_tags(axes: Any) -> int:
-    """Each takes a free place by its point, off the lines if it can. Returns those with none."""
+    """Puts each tag by its point, off the lines if it can. Returns how many found no room."""
     taken, dropped, inside = list[Any](), 0, axes.bbox
     lines = (line for line in axes.lines if line.get_linestyle() != "None")
     paths = [line.get_path().transformed(line.get_transform()) for line in lines]
@@ -171,6 +172,21 @@ def _missing_characters(figure: Figure) -> str:
     return "".join(dict.fromkeys(missing))
 
 
+def _fit_dot_names(axes: Any, texts: list[Text], across: int) -> list[str]:
+    """A pair of runs goes on two lines where there is room, so that both names can be read."""
+    names, width = (
+        [text.get_text() for text in texts],
+        _NAME_SHARE * axes.figure.bbox.width / across,
+    )
+    height = axes.figure.get_figheight() / axes.get_gridspec().nrows - _BESIDE_DOTS
+    are_pairs = all(" → " in name for name in names)
+    if not are_pairs or height / len(names) < _TWO_LINES:
+        return fit_names(names, texts[0], width)
+    sides = zip(*(name.split(" → ", 1) for name in names), strict=True)
+    firsts, seconds = (fit_names(list(own), texts[0], 0.9 * width) for own in sides)
+    return [f"{first}\n→ {second}" for first, second in zip(firsts, seconds, strict=True)]
+
+
 def _lay_out(figure: Figure) -> None:
     """Places the axes, without the cost of drawing them."""
     if engine := figure.get_layout_engine():
@@ -184,10 +200,7 @@ def fit(figure: Figure, across: int, notify: Notify) -> None:
     for axes in figure.axes:
         labels.append([(t, t.get_text()) for t in (axes.title, axes.xaxis.label, axes.yaxis.label)])
         if axes.get_gid() == "dots" and (names := axes.get_yticklabels()):
-            fitted = fit_names(
-                [name.get_text() for name in names], names[0], _NAME_SHARE * width / across
-            )
-            axes.set_yticks(axes.get_yticks(), fitted)
+            axes.set_yticks(axes.get_yticks(), _fit_dot_names(axes, names, across))
     _lay_out(figure)
     for _ in range(2):  # wrapping a label changes the room that the others have
         before = [text.get_text() for own in labels for text, _ in own]

@@ -15,7 +15,7 @@ _NUMBER_AND_INTERVAL = " [95% CI]"
 
 
 class Column(NamedTuple):
-    """A column's cells, and the kind that decides how they align and wrap."""
+    """Holds a column's cells, and the kind that decides how they align and wrap."""
 
     title: str
     cells: list[str]
@@ -24,7 +24,7 @@ class Column(NamedTuple):
 
 @dataclass
 class Grid:
-    """A table as it is shown. A run that all rows share is named once, above them."""
+    """Holds a table as it is shown. A run that all rows share is named once, above them."""
 
     columns: list[Column]
     shared: dict[str, str]
@@ -37,12 +37,13 @@ class Grid:
 
 def _column(column: ShortColumn) -> Column:
     most = CELL_CHARACTERS
+    title = column.title.replace("95% CI", "95%\N{NO-BREAK SPACE}CI")
     cells = [cell if len(cell) <= most else f"{cell[: most - 1]}…" for cell in column.cells]
     if column.numeric or column.title.endswith(_NUMBER_AND_INTERVAL):
-        return Column(column.title, cells, "number")
+        return Column(title, cells, "number")
     if column.title in _NAMES:
-        return Column(column.title, cells, "run")
-    return Column(column.title, cells, "prose" if max(map(len, cells)) > _LONGEST_WORD else "word")
+        return Column(title, cells, "run")
+    return Column(title, cells, "prose" if max(map(len, cells)) > _LONGEST_WORD else "word")
 
 
 def grid(table: Table, columns: list[str] | None = None) -> Grid:
@@ -58,16 +59,21 @@ def grid(table: Table, columns: list[str] | None = None) -> Grid:
     return Grid(rest or made, shared if rest else {}, len(table.rows) - len(shown.rows))
 
 
-def _words(analysis: Analysis) -> list[str]:
-    return re.findall(r"\w+", " ".join(analysis.header.get(k, "") for k in ("Reading", "Note")))
+def _sentences(text: str) -> list[list[str]]:
+    return [sentence.split(" ") for sentence in re.split(r"(?<=[.?]) ", text)]
+
+
+def _named(sentence: list[str]) -> set[str]:
+    """Returns the words that may name columns. In mid-sentence, only an underscore tells."""
+    return {sentence[0], *re.findall(r"\w+_\w+", " ".join(sentence))}
 
 
 def shown_columns(analysis: Analysis, table: Table) -> list[str]:
     """Returns the header's Table, and any further column that the caption explains."""
     listed = table.for_reading(analysis.header.get("Table")).columns
-    # A name without an underscore may be an ordinary word.
-    named = {word for word in _words(analysis) if "_" in word} - set(listed)
-    further = [name for name in table.columns if name in named]
+    text = " ".join(analysis.header.get(key, "") for key in ("Reading", "Note"))
+    named = {name for sentence in _sentences(text) for name in _named(sentence)}
+    further = [name for name in table.columns if name in named and name not in listed]
     filled = (n for n in further if any(v is not None for v in table.select([n]).values(0)))
     return [*listed, *filled]
 
@@ -75,7 +81,8 @@ def shown_columns(analysis: Analysis, table: Table) -> list[str]:
 def caption(text: str, columns: list[str], shown: list[str]) -> list[tuple[str, bool]]:
     """Splits a caption into words and names of columns. It explains no column that is hidden."""
     hidden = set(columns) - set(shown)
-    sentences = [s for s in re.split(r"(?<=[.?]) ", text) if s.partition(" ")[0] not in hidden]
+    kept = (s for s in _sentences(text) if s[0] not in hidden or _named(s) & set(shown))
+    sentences = map(" ".join, kept)
     names = "|".join(map(re.escape, shown)) or "(?!)"
     # A name is marked where it has an underscore, or begins a sentence.
     marked = rf"((?:^|(?<=\. ))(?:{names})\b|\b[a-z]\w*_\w+)"

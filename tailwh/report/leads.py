@@ -15,7 +15,7 @@ _NATS = "A difference of 0.01 nats changes a probability by about 1%."
 
 
 class Lead(NamedTuple):
-    """A question, its answer in paragraphs and in a small table, and the analyses to show first."""
+    """Holds a question, its answer in words and in a table, and the analyses to show first."""
 
     title: str
     answer: list[str]
@@ -38,25 +38,32 @@ def _range(
     rows: list[Row], column: str, what: str, written: Callable[[float], str] = cell_text
 ) -> str:
     """`rows` are in rising order."""
-    each = [f"{written(row[column])} for {row.get('run') or row['run_b']}" for row in rows]
-    return f"{what} {each[0]}." if len(rows) == 1 else f"{what} from {each[0]} to {each[-1]}."
+    runs = [row.get("run") or row["run_b"] for row in rows]
+    low, high = written(rows[0][column]), written(rows[-1][column])
+    if low == high:
+        return f"{what} {low} for {listed(runs)}."
+    return f"{what} from {low} for {runs[0]} to {high} for {runs[-1]}."
 
 
-def _against_chance(rows: list[Row], column: str, unit: str, chances: list[float]) -> str:
-    """Says which runs beat guessing. `unit` is the column that counts what was asked."""
-    sides = [side(row, column, chance) for row, chance in zip(rows, chances, strict=True)]
-    runs = {n: [r["run"] for r, own in zip(rows, sides, strict=True) if own == n] for n in sides}
-    said = [
-        f"That is clearly {word} than guessing{f' for {listed(runs[n])}' * (len(runs) > 1)}."
-        for n, word in ((1, "better"), (-1, "worse"))
-        if n in runs
-    ]
-    if 0 in runs:
-        best = max(n for n, own in enumerate(sides) if own == 0)
-        row = rows[best]
-        said.append(f"The data cannot tell {listed(runs[0])} from guessing.")
-        said += [f"The highest of those is {row['run']}."] * (len(runs[0]) > 1)
-        said.append(more_data(row, column, unit, row[unit], [chances[best]]))
+def _against_chance(rows: list[Row], unit: str, chances: list[float]) -> str:
+    """Says whose accuracy beats guessing. `unit` is the column that counts what was asked."""
+    groups: dict[int | None, list[tuple[Row, float]]] = {}
+    for row, chance in zip(rows, chances, strict=True):
+        own = None if row["ci_low"] is None else side(row, "accuracy", chance)
+        groups.setdefault(own, []).append((row, chance))
+    said = []
+    for own, members in groups.items():
+        runs, (best, chance) = listed(row["run"] for row, _ in members), members[-1]
+        if own:
+            said.append(
+                f"The share is clearly {'better' if own > 0 else 'worse'} than guessing for {runs}."
+            )
+            continue
+        if own == 0:
+            said.append(f"The data cannot tell {runs} from guessing.")
+        if len(rows) > 1:
+            said.append(f"Take {best['run']}.")
+        said.append(more_data(best, "accuracy", unit, best[unit], [chance]))
     return " ".join(said)
 
 
@@ -126,7 +133,7 @@ def _of_minimal_pairs(session: Session, results: Results) -> Lead | None:
     ]
     answer = [
         _range(rows, "accuracy", "The share of pairs with the good sentence ahead is", percent),
-        f"Guessing gives 50%. {_against_chance(rows, 'accuracy', 'pairs', [0.5] * len(rows))}",
+        f"Guessing gives 50%. {_against_chance(rows, 'pairs', [0.5] * len(rows))}",
     ]
     return Lead("Is the good sentence the likelier?", answer, _table(lines), ("minimal_pairs",))
 
@@ -149,13 +156,13 @@ def _of_multiple_choice(session: Session, results: Results) -> Lead | None:
     answer = [
         _range(rows, "accuracy", "The share of right answers is", percent),
         "A model's answer is the choice to which it gives the most probability. "
-        + _against_chance(rows, "accuracy", "questions", chances).replace(
-            "That is", "The share is"
-        ),
+        + _against_chance(rows, "questions", chances),
     ]
     for sign, words in ((-1, "too sure of"), (1, "not sure enough of")):
         if runs := [row["run"] for row in rows if side(row, "gap") == sign]:
-            answer.append(f"The model is {words} its answers in {listed(runs)}.")
+            answer.append(
+                f"The probabilities of {listed(runs)} show that the model is {words} its answers."
+            )
     first = "multiple_choice", "choice_calibration"
     return Lead("How often does each model choose rightly?", answer, _table(lines), first)
 
@@ -182,7 +189,9 @@ def _of_valid_answers(session: Session, results: Results) -> Lead | None:
         for row in filter(None, (own, best.get(own["run"])))
     ]
     answer = [
-        _range(pure, "precision", "The chance that a plain sample is valid is", percent),
+        _range(
+            pure, "precision", "The chance that an answer drawn from the model is valid is", percent
+        ),
         "Cutting unlikely tokens raises that chance, but leaves fewer different answers. So does a "
         "lower temperature. A rule's gain is its lead over the temperature that leaves as many.",
     ]

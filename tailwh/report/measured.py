@@ -25,7 +25,8 @@ def _models(runs: list[Output]) -> str:
 
 
 def _corpora(runs: list[Output]) -> str:
-    return listed((f"“{run.manifest['corpus']}”" for run in runs), "corpora")
+    names = (run.manifest["corpus"] for run in runs)
+    return listed(("a list in Python" if n == "memory" else f"“{n}”" for n in names), "corpora")
 
 
 def _tokens(runs: list[Output]) -> str:
@@ -43,8 +44,8 @@ def _is_bad_side(run: Output) -> bool:
 
 def _of_text(runs: list[Output]) -> Iterator[str]:
     for own in _groups([r for r in runs if not _is_bad_side(r)], lambda r: r.manifest["corpus_id"]):
-        unit = "choice" if has_choices(own[0].manifest) else "document"
-        size = f"{_documents(own, unit)} of {_corpora(own)}, with {_tokens(own)}"
+        unit = "possible answer" if has_choices(own[0].manifest) else "document"
+        size = f"{_documents(own, unit)} from {_corpora(own)}, with {_tokens(own)}"
         yield f"{_models(own)} read {size}, and gave each token a probability."
     if bad := [run.run for run in runs if _is_bad_side(run)]:
         yield f"Each good text has a bad one to compare it with. Those are in {listed(bad)}."
@@ -71,8 +72,8 @@ def _of_samples(samples: list[Output], judges: list[Output], real: list[Output])
         samplers = list(dict.fromkeys(str(run.manifest["sampler"]) for run in own))
         drawn = counted([sum(run.ledger.rows for run in own)], "token")
         yield (
-            f"{models} continued {counted(counts, 'prompt')} of {_corpora(own)}, and wrote {drawn} "
-            f"in all. A sampler is a way to draw each next token, and it used "
+            f"{models} continued {counted(counts, 'prompt')} from {_corpora(own)}, and wrote "
+            f"{drawn} in all. A sampler is a way to draw each next token, and it used "
             f"{listed(samplers, 'samplers')}."
         )
     if judges:

@@ -35,7 +35,7 @@ def require_html(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Page:
-    """One HTML file, which a notebook can show."""
+    """Holds one HTML file, which a notebook can show."""
 
     html: str = field(repr=False)
 

@@ -15,7 +15,7 @@ _BROKEN = "\N{REPLACEMENT CHARACTER}"  # stored in place of a part of a characte
 
 
 class Wanted(NamedTuple):
-    """The tokens of a document from one position to another, and a run to set beside them."""
+    """Names the positions of a document to read, and any run to set beside them."""
 
     run: str
     doc: int
@@ -26,7 +26,7 @@ class Wanted(NamedTuple):
 
 @dataclass
 class Side:
-    """One run's document, and some of its tokens."""
+    """Holds one run's document, and some of its tokens."""
 
     run: str
     manifest: Manifest
@@ -36,10 +36,15 @@ class Side:
 
 @dataclass
 class Passage:
-    """One run's side of a text, or the sides of two runs."""
+    """Holds one run's side of a text, or the sides of two runs."""
 
     sides: list[Side]
     is_aligned: bool = False  # whether there are two sides with the same tokens
+
+
+def have_same_tokens(ours: Row, theirs: Row) -> bool:
+    """Tells whether two documents score the same ids, whatever prompts or questions come first."""
+    return ours["tokens_id"] is not None and ours["tokens_id"] == theirs["tokens_id"]
 
 
 def shift(ours: Row, theirs: Row) -> int:
@@ -73,16 +78,26 @@ def _spell(side: Side) -> None:
         ]
 
 
-def _side_by_side(ours: Side, theirs: Side) -> Passage:
-    """Keeps the tokens that both runs scored, if they cut the text alike. One may stop sooner."""
+def _by_position(ours: Side, theirs: Side) -> Passage:
+    """Keeps the tokens that both runs scored, since one may stop sooner."""
+    found = {token["pos"]: token for token in theirs.tokens}
+    if not (shared := [token for token in ours.tokens if token["pos"] in found]):
+        return Passage([ours])
+    ours.tokens, theirs.tokens = shared, [dict(found[token["pos"]]) for token in shared]
+    return Passage([ours, theirs], is_aligned=True)
+
+
+def _by_bytes(ours: Side, theirs: Side) -> Passage:
+    """Gives the second run the tokens of the same bytes. They align if both cut those alike."""
     moved = shift(ours.document, theirs.document)
     low, high = ours.tokens[0]["byte_start"] + moved, ours.tokens[-1]["byte_end"] + moved
-    near = [t for t in theirs.tokens if low <= t["byte_end"] and t["byte_start"] <= high]
-    by_place = {(t["byte_start"] - moved, t["byte_end"] - moved, t["token_id"]): t for t in near}
+    places = {
+        (t["byte_start"] - moved, t["byte_end"] - moved, t["token_id"]): t for t in theirs.tokens
+    }
     matches = [
-        (t, by_place.get((t["byte_start"], t["byte_end"], t["token_id"]))) for t in ours.tokens
+        (t, places.get((t["byte_start"], t["byte_end"], t["token_id"]))) for t in ours.tokens
     ]
-    inside = [t for t in near if low < t["byte_end"] and t["byte_start"] < high]
+    inside = [t for t in theirs.tokens if low < t["byte_end"] and t["byte_start"] < high]
     matched = {match["pos"] for _, match in matches if match}
     if matched and all(token["pos"] in matched for token in inside):
         ours.tokens = [token for token, match in matches if match]
@@ -90,6 +105,21 @@ def _side_by_side(ours: Side, theirs: Side) -> Passage:
         return Passage([ours, theirs], is_aligned=True)
     theirs.tokens = [dict(token) for token in inside]
     return Passage([ours, theirs])
+
+
+def _side_by_side(ours: Side, theirs: Side) -> Passage:
+    if have_same_tokens(ours.document, theirs.document):
+        return _by_position(ours, theirs)
+    return _by_bytes(ours, theirs)
+
+
+def _near(ours: Side, theirs: Row) -> str:
+    """Returns a condition for the tokens of their document that may stand beside ours."""
+    first, last = ours.tokens[0], ours.tokens[-1]
+    if have_same_tokens(ours.document, theirs):
+        return f"pos BETWEEN {first['pos']} AND {last['pos']}"
+    moved = shift(ours.document, theirs)
+    return f"byte_end >= {first['byte_start'] + moved} AND byte_start <= {last['byte_end'] + moved}"
 
 
 def _any_of(conditions: set[str]) -> str:
@@ -111,7 +141,8 @@ class Reader:
 
     def documents(self, wanted: list[tuple[str, int]]) -> dict[tuple[str, int], Row]:
         found = self._rows(
-            "SELECT run, doc, text, prompt, tokens, lead_bytes, content_id FROM _documents "
+            "SELECT run, doc, text, prompt, tokens, lead_bytes, content_id, tokens_id "
+            "FROM _documents "
             f"WHERE {_any_of({_in(*one) for one in wanted})}"
         )
         return {(row["run"], row["doc"]): row for row in found}
@@ -135,7 +166,7 @@ class Reader:
                         unnest(logprobs[:len(top_ids)]) AS logprob
                     FROM levels
                 ) LEFT JOIN (
-                    SELECT run, token_id, min(token) AS token, NULL::BLOB AS bytes
+                    SELECT run, token_id, min(token) AS token, min(bytes) AS bytes
                     FROM _vocabulary GROUP BY ALL
                 ) USING (run, token_id)
                 GROUP BY ALL
@@ -178,7 +209,7 @@ class Reader:
                     token |= {"kl": kl, "difference": difference}
 
     def read(self, wanted: list[Wanted]) -> list[Passage]:
-        """The second run gets the tokens that overlap the first one's bytes."""
+        """Reads all the passages in a few queries, with a second run's side where one is named."""
         named = [(run, w.doc) for w in wanted for run in (w.run, w.against) if run]
         documents = self.documents(named)
         # A second run is left out of a passage whose document it lacks.
@@ -198,9 +229,7 @@ class Reader:
             tokens = [dict(t) for t in own[w.run, w.doc] if w.first <= t["pos"] <= w.last]
             firsts.append(side(w.run, w.doc, tokens))
             if w.against and tokens:
-                moved = shift(documents[w.run, w.doc], documents[w.against, w.doc])
-                low, high = tokens[0]["byte_start"] + moved, tokens[-1]["byte_end"] + moved
-                near = f"byte_end >= {low} AND byte_start <= {high}"
+                near = _near(firsts[-1], documents[w.against, w.doc])
                 conditions.add(f"{_in(w.against, w.doc)} AND ({near})")
         others = self._tokens(conditions) if conditions else {}
         passages = [

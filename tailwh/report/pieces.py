@@ -20,7 +20,7 @@ _AFTER_A_PROMPT = {"generated": "sample", "real": "real continuation", "imported
 
 
 class Piece(NamedTuple):
-    """Some text, and which of a side's tokens it shows. Text that was not scored shows none."""
+    """Holds some text, and the range of tokens that it shows. Text that was not scored has none."""
 
     text: str
     first: int = 0

@@ -1,4 +1,4 @@
-"""An analysis's result as a figure: its panels, legend and warnings."""
+"""Draws an analysis's result as a figure, with its panels, legend and warnings."""
 
 import io
 import math
@@ -66,7 +66,7 @@ class NotebookFigure(Figure):
 
 @dataclass
 class Cell:
-    """One panel of a figure, with its points."""
+    """Holds one panel of a figure, with its points."""
 
     panel: Panel
     title: str
@@ -77,7 +77,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Look:
-    """The options of a picture."""
+    """Holds the options of a picture."""
 
     size: tuple[float, float] | None = None  # in inches
     title: str | None = None
@@ -87,6 +87,7 @@ class Look:
     y_label: str | None = None
     panel: Any = None
     group: str | None = None
+    warns: bool = True  # a page that shows the warnings itself turns them off
 
     def __post_init__(self) -> None:
         if self.log not in (None, *_LOGS):
@@ -116,7 +117,7 @@ def _cells(analysis: Analysis, table: Table, runs: Runs, together: str | None) -
 
 
 def _chosen(cells: list[Cell], asked: Any) -> list[Cell]:
-    """By their numbers from 1, or by the metrics or other values that they show."""
+    """Picks panels by their numbers from 1, or by the metrics or other values that they show."""
     names = {str(number): [cell] for number, cell in enumerate(cells, 1)}
     for cell in cells:
         names.setdefault(cell.name, []).append(cell)
@@ -144,7 +145,7 @@ def _restyled(cell: Cell, look: Look) -> Cell:
 
 
 def _legend(cells: list[Cell]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The series' marks by name, and those that explain the rest."""
+    """Returns the series' marks by name, and the marks that explain the rest."""
     curves = (one for cell in cells if cell.panel.x for one in cell.series if one.points)
     series = {one.label: Line2D([], [], c=one.colour, marker=one.marker, ms=4) for one in curves}
     keys: dict[str, Any] = {}
@@ -183,10 +184,10 @@ def _share_axes(drawn: list[tuple[Cell, Any]]) -> None:
             first.autoscale(axis="y")
 
 
-def _add_heading(figure: Figure, title: str | None, table: Table) -> float:
-    """Returns about the height that it needs, in inches."""
+def _add_heading(figure: Figure, title: str | None, rows: list[charts.Row]) -> float:
+    """Adds the title and warnings, and returns about the height that they need, in inches."""
     # A picture travels without the terminal that warned of it.
-    said = dict.fromkeys(filter(None, (row.get("warning") for row in table.records())))
+    said = dict.fromkeys(filter(None, (row.get("warning") for row in rows)))
     warning = label(f"Warning: {' '.join(map(str, said))}") if said else ""
     width, height = figure.get_size_inches()
     lines = textwrap.wrap(warning, int(width * 16), max_lines=4 if height > 3 else 1)
@@ -198,14 +199,14 @@ def _add_heading(figure: Figure, title: str | None, table: Table) -> float:
 
 
 def _lines(cell: Cell) -> int:
-    """Of dots."""
+    """Counts the lines of dots in a panel."""
     return 0 if cell.panel.x else sum(bool(s.points) or not cell.panel.series for s in cell.series)
 
 
 def _grid(
     cells: list[Cell], size: tuple[float, float] | None, notify: Notify
 ) -> tuple[list[Cell], int]:
-    """The panels that fit, and how many stand side by side."""
+    """Returns the panels that fit, and how many stand side by side."""
     most_across = 2 if cells[0].panel.series and len(cells) < 5 else 3 if len(cells) < 10 else 4
     across = 2 if len(cells) == 4 else min(len(cells), most_across)
     if not size:
@@ -260,7 +261,7 @@ def figure(
         _share_axes(drawn)
         for axis in (axis for axes in made.axes for axis in (axes.xaxis, axes.yaxis)):
             plain_log_ticks(axis)
-        extra = _add_heading(made, look.title, table)
+        extra = _add_heading(made, look.title, table.records() if look.warns else [])
         with warnings.catch_warnings(action="ignore"):  # fit says which characters are missing
             if any(marks := _legend(cells)):
                 fitting.add_legend(made, *marks, notify)

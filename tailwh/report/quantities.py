@@ -1,4 +1,4 @@
-"""What an axis calls a column, a metric or a label, and which of them are read in ratios."""
+"""Names a column, a metric or a label for an axis, and tells which are read in ratios."""
 
 _WORDS = {
     "kl": "KL from the oracle, nats",

@@ -6,14 +6,11 @@ from tailwh.ingest.model.sweeps import SWEPT
 from tailwh.output.tables import Table
 from tailwh.report import cases
 from tailwh.service import Service
-from tailwh.warehouse.relations import has_choices, made_from, role
+from tailwh.warehouse.relations import has_answers, has_choices, made_from, role
 from tailwh.warehouse.sql.analyses import OWN_GROUP, Analysis
 from tailwh.warehouse.sql.session import Session
 
 MOST_RUNS, _FEW_RUNS = 12, 6  # beyond the first, a section shows only the second
-_FOR_ALL_RUNS = ("summary", "scaling")
-_OF_REAL_TEXT = ("calibration", "diversity", "truncation")  # folders of queries/
-_WITH_RIGHT_CHOICES = "SELECT DISTINCT run FROM _documents WHERE is_right"
 _WITH_TWO_CLASSES = """
     SELECT run FROM (SELECT run, lower(trim(field(meta, 'label'))) AS label FROM documents)
     WHERE label <> '' GROUP BY run
@@ -44,20 +41,20 @@ class Selection:
         self._imported = [*imported, *again]
         self.oracles = {o.run: str(o.oracle_run) for o in session.outputs if o.oracle_run}
         self._choices = [run for run in self._scored if has_choices(self._manifests[run])]
-        self._graded = self._found(self._choices, _WITH_RIGHT_CHOICES)
+        self._graded = [run for run in self._choices if has_answers(self._manifests[run])]
         texts = (run for run in self._scored if run not in [*self._choices, *self._samples])
         labelled = [run for run in texts if self._has_field(run, "label")]
-        self._classed = self._found(labelled, _WITH_TWO_CLASSES)
+        self._classed = self._with_two_classes(labelled)
 
     def _has_field(self, run: str, name: str) -> bool:
         return name in (self._manifests[run].get("corpus_fields") or ())
 
-    def _found(self, runs: list[str], sql: str) -> list[str]:
-        """Returns those of the runs that a query lists."""
+    def _with_two_classes(self, runs: list[str]) -> list[str]:
+        """Returns the runs whose field `label` is true for some documents, and else false."""
         if not runs:
             return []
         session = Session(self._session.inventory, runs, self._session.notify)
-        found = self._service.execute(session, sql, Table.fetch).values(0)
+        found = self._service.execute(session, _WITH_TWO_CLASSES, Table.fetch).values(0)
         return [run for run in runs if run in found]
 
     def warnings(self) -> list[str]:
@@ -108,17 +105,18 @@ class Selection:
             return self._imported
         if name == "minimal_pairs":
             return self._of_minimal_pairs()
-        if name in _FOR_ALL_RUNS:
-            return list(dict.fromkeys([*scored, *self._imported * (name == "summary")]))
         paired = [run for run in scored if run in self.oracles]
         if "pairs" in needs:
             return paired if name == "divergence" else _spread(paired)
         if name == "worst_positions":
             oracles = [self.oracles[run] for run in _spread(paired)]
             return list(dict.fromkeys([*_spread(paired or scored), *oracles, *self._imported]))
-        if analysis.group in _OF_REAL_TEXT:  # most choices are wrong, so they cannot test a model
-            return _spread([run for run in scored if run not in self._choices])
-        return _spread(scored)
+        texts = [run for run in scored if run not in self._choices]  # most choices are wrong
+        if name == "summary":
+            return list(dict.fromkeys([*texts, *self._imported]))
+        if name == "scaling":
+            return texts if len(texts) > 1 else []
+        return _spread(texts)
 
     def parameters(self, analysis: Analysis) -> dict[str, Any]:
         if analysis.group == OWN_GROUP:

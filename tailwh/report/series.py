@@ -1,4 +1,4 @@
-"""Which points form a series, and which a panel. A run has the same colour in every picture."""
+"""Sorts points into series and panels. A run has the same colour in every picture."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _OWNERS = ("run", "oracle_run", "run_a", "run_b")
 
 @dataclass
 class Series:
-    """Points that are drawn alike."""
+    """Holds points that are drawn alike."""
 
     label: str
     colour: str
@@ -30,7 +30,7 @@ class Series:
 
 @dataclass
 class Runs:
-    """The colour and the shown name of each run."""
+    """Decides the colour and the shown name of each run."""
 
     order: list[str]  # by age, so that a new run never changes an old one's colour
     labels: Mapping[str, str]
@@ -68,7 +68,7 @@ def _add_facet(points: list[Row], titles: list[str]) -> bool:
 def assign_facets(panel: Panel, points: list[Row], runs: Runs, together: str | None) -> None:
     """Gives each point a `title`. Series that would hide each other go to panels of their own."""
     for point in points:
-        facet = point.get("facet", "")
+        facet = "" if point.get("facet") is None else point["facet"]
         words = in_words(str(facet)) if panel.facet == "metric" else str(facet)
         point["title"] = runs.name(facet) if facet in runs.order else words
         point["facet_name"] = str(facet)

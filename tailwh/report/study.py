@@ -2,16 +2,18 @@
 
 import base64
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from tailwh.output.tables import Table
 from tailwh.output.terminal import notice
-from tailwh.report import cases, contents, grids
+from tailwh.report import cases, contents, grids, plots
 from tailwh.report.answer import verdict_table
 from tailwh.report.leads import choose_lead
 from tailwh.report.measured import what_was_measured
@@ -34,7 +36,7 @@ _FIRST_TASK = "The details behind the answer"
 
 @dataclass(eq=False)
 class Part:
-    """One analysis in the report, with all that is shown of it."""
+    """Holds one analysis of the report, with all that is shown of it."""
 
     task: str
     section: str
@@ -108,25 +110,30 @@ class _Report:
         return part
 
     def _answered(self, parts: list[Part]) -> Iterator[Part]:
-        """A small query is mostly planned, on one core, so several run while pictures are drawn."""
+        """Gives the parts as their tables come in, so that each can be drawn while others run."""
+        asks = [partial(self._ask, p, self._session_of(p.runs, is_own=p.is_own)) for p in parts]
         if sum(output.ledger.rows for output in self.session.outputs) > _MOST_ROWS_IN_PARALLEL:
-            return (self._ask(p, self._session_of(p.runs, is_own=p.is_own)) for p in parts)
-        pool = ThreadPoolExecutor(2)
-        sessions = [self._session_of(part.runs, is_own=part.is_own) for part in parts]
-        self._stack.callback(pool.shutdown, cancel_futures=True)  # before the sessions close
-        asked = [pool.submit(self._ask, *pair) for pair in zip(parts, sessions, strict=True)]
-        return (future.result() for future in as_completed(asked))
+            yield from (ask() for ask in asks)
+            return
+        # A small query is mostly planned, on one core. So a second thread works through them from
+        # the front, and this one takes the last whenever it has nothing to draw.
+        pool = ThreadPoolExecutor(1)
+        self._stack.callback(pool.shutdown, cancel_futures=True)
+        waiting = deque((pool.submit(ask), ask) for ask in asks)
+        while waiting:
+            if not waiting[0][0].done() and waiting[-1][0].cancel():
+                yield waiting.pop()[1]()
+            else:
+                yield waiting.popleft()[0].result()
 
     def _draw(self, part: Part) -> None:
-        from tailwh.report import plots  # matplotlib loads while the first queries run
-
         is_crowded = (
             part.analysis.name in ("summary", "divergence") and len(part.runs or ()) > 3 * MOST_RUNS
         )
         if not (part.table.rows and part.analysis.charts) or is_crowded or part.lists_cases:
             return
         try:
-            svg = plots.draw(part.analysis, part.table, self.session.inventory, "svg")
+            svg = plots.draw(part.analysis, part.table, self.session.inventory, "svg", warns=False)
         except TailwhError as error:
             part.fail(error)
         else:

@@ -13,7 +13,7 @@ from tailwh.output.terminal import notice
 from tailwh.report import cuts
 from tailwh.report.charts import Row
 from tailwh.report.pages import Page, render_page
-from tailwh.report.passage import Passage, Reader, Wanted, shift
+from tailwh.report.passage import Passage, Reader, Wanted, have_same_tokens, shift
 from tailwh.report.pieces import for_page, note, pieces, split_characters
 from tailwh.report.shades import CUT_COLOUR, SHADINGS, fitted
 from tailwh.service import Service
@@ -27,7 +27,7 @@ _PAGE_CONTEXT, _TERMINAL_CONTEXT = 20_000, 200  # characters
 
 @dataclass(frozen=True)
 class Asked:
-    """The arguments of `tailwh show`."""
+    """Holds the arguments of `tailwh show`."""
 
     run: str
     doc: int
@@ -45,7 +45,7 @@ def _guesses(token: Row, count: int | None) -> str:
 
 
 class View:
-    """A document, coloured by one figure."""
+    """Shows a document with its tokens coloured by one figure."""
 
     def __init__(self, service: Service, asked: Asked) -> None:
         if asked.by is not None and asked.by not in SHADINGS:
@@ -71,7 +71,8 @@ class View:
         for run in (run for run in runs if (run, doc) not in found):
             count = self._session.inventory.runs[run].ledger.total("documents")
             raise TailwhError(f"{run} has no document {doc}. It has {count:,}, numbered from 0.")
-        if len({found[run, doc]["content_id"] for run in runs}) > 1:
+        ours, theirs = found[runs[0], doc], found[runs[-1], doc]
+        if ours["content_id"] != theirs["content_id"] and not have_same_tokens(ours, theirs):
             raise TailwhError(
                 f"{' and '.join(runs)} have different texts as document {doc}. To score one's "
                 f"tokens with another model, use --corpus run:{runs[0]}."
@@ -85,9 +86,11 @@ class View:
             f"(FROM tokens WHERE run = {literal(r)} AND doc = {int(asked.doc)})"
             for r in (asked.run, asked.against)
         )
+        same = f"a.byte_end + {shift(*self._documents)} = b.byte_end"
+        if have_same_tokens(*self._documents):
+            same = "a.pos = b.pos"
         sql = f"""SELECT arg_max(a.pos, abs(a.gold_logprob - b.gold_logprob))
-            FROM {a} a JOIN {b} b ON a.token_id = b.token_id
-                AND a.byte_end + {shift(*self._documents)} = b.byte_end"""
+            FROM {a} a JOIN {b} b ON a.token_id = b.token_id AND {same}"""
         return int(self._service.execute(self._session, sql, Table.fetch).rows[0][0] or 0)
 
     def _read(self, usual_span: int | None) -> tuple[Passage, str, str]:

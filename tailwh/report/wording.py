@@ -67,11 +67,11 @@ def more_data(row: Row, column: str, unit: str, count: int, nulls: Iterable[floa
     """Says what would decide an open question. The row rests on `count` of the `unit`."""
     times = times_needed(row, column, nulls)
     if times is None:
-        return f"There are too few {unit} for an interval. Try 20 documents or prompts, or more."
+        return f"There is no interval, since the {unit} are too few or too much alike."
     if math.isinf(times):
         return (
-            f"Any difference is so small that {_MOST_TIMES} times as many {unit} might not show "
-            "it. Four times as many would halve the interval."
+            f"The measured difference is so small that {_MOST_TIMES} times as many {unit} might "
+            "not confirm it. Four times as many would halve the interval."
         )
     total = float(f"{times * count:.2g}")
     return (

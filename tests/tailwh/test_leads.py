@@ -47,4 +47,6 @@ def test_no_amount_is_promised_where_none_would_do():
     assert "8 times as many tokens (4,000)" in more_data(estimate(1, 1), "mean", "tokens", 500)
     assert "might not" in more_data(estimate(0.01, 1), "mean", "tokens", 500)
     assert "might not" in more_data(estimate(-1, 1), "mean", "tokens", 500, nulls=[0, -2])
-    assert "too few" in more_data({"mean": 1, "ci_low": None, "ci_high": None}, "mean", "pairs", 1)
+    assert "no interval" in more_data(
+        {"mean": 1, "ci_low": None, "ci_high": None}, "mean", "pairs", 1
+    )

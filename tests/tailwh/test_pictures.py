@@ -27,16 +27,26 @@ def test_the_report_covers_every_analysis_with_a_picture():
     reported = {name for name, a in analyses.built_in().items() if "Section" in a.header}
     assert set(analyses.built_in()) - reported == {
         "by_document",
+        "choice_scores",
         "compare_runs",
+        "document_classes",
         "graded",
+        "roc_curve",
+        "selective_accuracy",
+        "speculative_decoding",
+        "training_data",
         "word_surprisal",
     }
     assert set(analyses.built_in()) - DRAWN == {
         "by_token",
+        "choice_scores",
         "confident_errors",
         "disagreements",
+        "document_classes",
         "graded",
         "hypotheses",
+        "invalid_tokens",
+        "training_data",
         "word_surprisal",
         "worst_positions",
     }

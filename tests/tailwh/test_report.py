@@ -40,7 +40,10 @@ def report(studied):
 def test_the_first_screen_says_what_was_measured_and_found(studied, report):
     page = opened(report)
     measured, tokens = " ".join(page.texts(".measured li")), studied.runs()["tokens"].max()
-    assert f"small and other read 21 documents of “memory”, with {tokens:,} tokens" in measured
+    assert (
+        f"small and other read 21 documents from a list in Python, with {tokens:,} tokens"
+        in measured
+    )
     assert "other-memory is the oracle of small-memory" in measured
     assert "continued 21 prompts" in measured and all(name in measured for name in SAMPLERS)
     assert "by other as the judge" in measured
@@ -174,7 +177,8 @@ def test_going_back_closes_a_case_and_the_wheel_scrolls_only_that(report):
     page.wheel(5, 200, 400)
     assert page.get("scrollY") == place > 5000
     page.run("history.back()")
-    until(page, "!$('dialog').open")
+    until(page, "!$('dialog').open && history.scrollRestoration == 'auto'")
+    page.settle()
     assert page.get("scrollY") == place
 
 
@@ -254,7 +258,11 @@ def test_multiple_choice_opens_with_its_accuracy(wh, likes_x, opening):
     records = [{"q": f"{n}\n", "c": ["x", "y"], "a": "AB"[n >= 32]} for n in range(40)]
     wh.ingest(corpus=records, prompt_field="q", choices_field="c", answer_field="a", **likes_x)
     _, text = opening("multiple_choice", "valid_answers", "hypotheses")
-    assert "80 choices" in text and "is 80.0% for m" in text and "better than guessing" in text
+    assert (
+        "80 possible answers" in text
+        and "is 80.0% for m" in text
+        and "better than guessing" in text
+    )
 
 
 def test_valid_answers_open_with_their_precision(wh, likes_x, opening):

@@ -273,3 +273,17 @@ def test_the_same_tokens_after_two_prompts_stand_together(wh, small):
     kl = wh.sql("SELECT kl FROM pairs ORDER BY pos")["kl"].to_list()
     assert page.get("viewer.tokens.map(token => token.kl)") == pytest.approx(kl)
     assert len(set(page.texts(".chosen"))) == 1 and len(page.texts(".chosen")) == 2
+
+
+def test_the_same_replies_to_other_questions_stand_together(wh):
+    for name, question in (("short", "Why?"), ("long", "And why should that be so?")):
+        records = [{"messages": said(question, "Because it is.", question, "No more.")}]
+        wh.ingest(chat_model(), records, tokenizer=chat_tokenizer("bytes"), name=name)
+    page = opened(wh.show("short", 0, against="long").html)
+    assert ["should" in text for text in page.texts(".text")] == [False, True]
+    short, long = (
+        wh.sql(f"SELECT gold_logprob FROM tokens WHERE run = '{run}' ORDER BY pos").to_series()
+        for run in ("short", "long")
+    )
+    shown = page.get("viewer.tokens.map(token => token.difference)")
+    assert shown == pytest.approx((long - short).to_list()) and any(shown)

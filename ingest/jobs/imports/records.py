@@ -42,8 +42,8 @@ class Rollouts(Corpus):
         self._identify(reading, request)
         self._tell(reading, request)
 
-    def _settle(self, options: ReadOptions) -> ReadOptions:
-        return options
+    def _settle(self) -> None:
+        """Does nothing, since `Reading` finds each record's fields by itself."""
 
     def _read(self, request: ImportRequest, *, of_prompts: bool) -> Reading:
         reading = Reading(request, self.lexicon, of_prompts=of_prompts)

@@ -23,15 +23,22 @@ if (dialog) {
   // An open case has an entry in the history, so that going back closes it.
   for (const button of document.querySelectorAll("[data-passage]")) {
     button.closest("tr").onclick = () => {
+      history.scrollRestoration = "manual";  // or going back would jump to the last link's target
       history.pushState({...button.dataset}, "");
       openCase(history.state);
     };
   }
-  addEventListener("popstate", () => history.state ? openCase(history.state) : dialog.close());
+  addEventListener("popstate", () => {
+    if (history.state) return openCase(history.state);
+    dialog.close();
+    setTimeout(() => { history.scrollRestoration = "auto"; });
+  });
   dialog.onclose = () => history.state && !dialog.open && history.back();
   dialog.querySelector(".close").onclick = () => dialog.close();
   const contents = document.querySelector("nav");
-  contents.onclick = event => event.target.closest("a") && contents.togglePopover(false);
+  contents.onclick = event => {
+    if (event.target.closest("a")) contents.togglePopover(false);
+  };
 } else {
   openPassage(0);
 }
