@@ -6,8 +6,8 @@
 --   buys precision with diversity too, so gain is the precision less that of the plain temperature
 --   which has the same valid_diversity. It is NULL if no temperature has. In the rows of the rule
 --   temperature, threshold is the temperature. The rule best_cut, which must be asked for, knows
---   the answers. At each position it keeps the leading tokens with the most valid mass less
---   threshold times their invalid mass, so it shows what a perfect choice of the cut would gain.
+--   the answers. At each position it keeps the leading tokens that give the highest precision plus
+--   threshold times the entropy of the valid ones. So it shows what a perfect cut would gain.
 -- Formula: An answer's probability q is the product over its tokens of the tempered probability
 --   divided by the kept mass, or 0 if a token is cut. precision is the mean of Σ q over records.
 --   valid_diversity is exp of the mean entropy of q / Σ q.
@@ -20,7 +20,8 @@
 --   or best_cut
 -- Parameter threshold = []: Your own thresholds for one rule, such as 0.02,0.05.
 -- Parameter diversity = NULL: A share of pure sampling's valid diversity, such as 0.9. Each rule
---   then has one row, at the threshold which keeps that share, so that rules can be compared.
+--   then has one row, at the threshold which keeps that share, so that rules can be compared. A
+--   rule that cannot keep just that share is left out.
 -- Check diversity: above 0 and under 1
 -- Output columns: run, rule, threshold, prompts, precision ±, valid_diversity ±, gain ± se,
 --   warning, subset
@@ -28,6 +29,8 @@
 -- Table: run, subset, rule, threshold, precision, valid_diversity, gain, ci_low, ci_high
 -- Chart: y="precision + 0" x=valid_diversity series=rule facet=run baseline=temperature
 --   y_label="chance of a valid answer" x_label="effective number of valid answers" x_scale=linear
+-- Chart: y=gain x=valid_diversity series=rule facet=run null=0 where="rule <> 'temperature'"
+--   y_label="gain over temperature" x_label="effective number of valid answers" x_scale=linear
 -- Section: 7.5 Valid answers
 WITH answers AS MATERIALIZED (FROM valid_sets()),
 tree AS MATERIALIZED (
@@ -39,17 +42,17 @@ tree AS MATERIALIZED (
 usual AS (
     SELECT r.key AS rule, unnest(r.value) AS threshold
     FROM (SELECT unnest(map_entries(rule_thresholds())) AS r)
-    UNION ALL SELECT 'best_cut', unnest([0, 0.3, 1, 3, 10, 1e6])
+    UNION ALL SELECT 'best_cut', unnest([0, 0.03, 0.1, 0.3, 1, 1e6])
 ),
 many AS (
     SELECT DISTINCT rule, CASE
-        WHEN rule = 'top_k' THEN round(exp(6 * (1 - strictness)))
+        WHEN rule = 'top_k' THEN round(exp(8 * (1 - strictness)))
         WHEN rule = 'top_n_sigma' THEN exp(2 - 5 * strictness)
-        WHEN rule = 'best_cut' THEN exp(10 * strictness - 4)
+        WHEN rule = 'best_cut' THEN exp(3 - 8 * strictness)
         WHEN rule IN ('top_p', 'typical', 'top_h') THEN 1 / (1 + exp(7 * strictness - 5.5))
-        ELSE 1 / (1 + exp(7.5 - 8.5 * strictness))
+        ELSE 1 / (1 + exp(10 - 12.5 * strictness))
     END AS threshold
-    FROM usual, (SELECT range / 32 AS strictness FROM range(33)) WHERE rule <> 'p_less'
+    FROM usual, (SELECT range / 48 AS strictness FROM range(49)) WHERE rule <> 'p_less'
 ),
 asked AS (SELECT regexp_extract_all($rule::VARCHAR, '\w+') AS names),
 own AS (
@@ -90,12 +93,14 @@ ruled AS NOT MATERIALIZED (
     FROM tree
 ),
 cuts AS (SELECT stratum AS edge, cluster_id AS node, * FROM truncated('ruled', $temperature)),
--- best_cut ends at the valid token up to which it has gained most.
+-- best_cut ends at one of the valid tokens, and takes the one at which it is worth most.
 worths AS (
-    SELECT *, sum(exp(-gold_cost)) OVER so_far AS valid,
-        greatest(gold_above + gold_level - sum(gold_level) OVER so_far, 0) AS invalid,
-        valid - threshold * if(gold_rank = count(*) OVER so_far, 0, invalid) AS worth
-    FROM cuts WHERE rule = 'best_cut'
+    SELECT *, sum(exp(-gold_cost)) OVER so_far + 1e-300 AS valid,
+        if(gold_rank <= count(*) OVER so_far, 0,
+            greatest(gold_above + gold_level - sum(gold_level) OVER so_far, 0)) AS invalid,
+        ln(valid) + sum(exp(-gold_cost) * gold_cost) OVER so_far / valid AS entropy,
+        valid / (valid + invalid) + threshold * entropy AS worth
+    FROM cuts WHERE rule = 'best_cut' AND isfinite(gold_cost)
     WINDOW so_far AS (PARTITION BY node, threshold ORDER BY gold_rank)
 ),
 best_cuts AS (
@@ -104,6 +109,8 @@ best_cuts AS (
         -gold_cost - ln(arg_max(valid + invalid, (worth, gold_rank)) OVER w)
     ) AS step
     FROM worths WINDOW w AS (PARTITION BY node, threshold)
+    UNION ALL SELECT edge, rule, threshold, '-inf'::DOUBLE FROM cuts
+    WHERE rule = 'best_cut' AND NOT isfinite(gold_cost)
 ),
 -- A spectrum's tail is binned, but the valid tokens' own probabilities and ranks are exact. So they
 -- replace their levels in the kept mass, and bound the number of tokens that are kept.

@@ -12,6 +12,7 @@ from tailwh.warehouse.sql import analyses, declarations
 
 approx, c = pytest.approx, pl.col
 TAKING = {name: a for name, a in analyses.built_in().items() if "baseline" in a.options}
+OF_TEXT = [name for name, a in TAKING.items() if a.group != "choices"]  # see test_choice_laws.py
 STUDY = Study(seed=1, documents=30, longest=24)
 
 
@@ -64,7 +65,7 @@ def study(tmp_path_factory):
     return STUDY.write(tmp_path_factory.mktemp("baseline"), copies=2)
 
 
-@pytest.mark.parametrize("name", TAKING)
+@pytest.mark.parametrize("name", OF_TEXT)
 @pytest.mark.long
 def test_every_estimate_becomes_the_difference_and_a_run_less_itself_is_0(name, study):
     header, alone = TAKING[name].header, study.query(name)

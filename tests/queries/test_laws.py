@@ -18,7 +18,8 @@ from tailwh.warehouse.storage.store import LocalStore
 pytestmark = pytest.mark.slow
 
 c = pl.col
-ALL = analyses.built_in()
+# Choices need runs of their own kind, so test_choice_laws.py holds those analyses to these laws.
+ALL = {name: one for name, one in analyses.built_in().items() if one.group != "choices"}
 ESTIMATING = [name for name, analysis in ALL.items() if "by" in analysis.options]
 NAMING = ["run", "oracle_run", "run_a", "run_b", "versus", "judge_run"]
 STUDY = Study(seed=1, documents=46, longest=24)

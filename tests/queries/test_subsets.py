@@ -20,8 +20,9 @@ from tailwh.warehouse.storage.parts import SCHEMAS
 
 c = pl.col
 SLICED = {name: a for name, a in analyses.built_in().items() if "by" in a.options}
-# Those that need spectra or samples are split in their own tests.
-ESTIMATING = [n for n, a in SLICED.items() if not {"spectra", "steps"} & set(a.required_views)]
+# Those that need spectra, samples or choices are split in their own tests.
+APART = {"spectra", "steps", "answers"}
+ESTIMATING = [name for name, one in SLICED.items() if APART.isdisjoint(one.required_views)]
 LENGTH, DOCUMENTS = 60, 88
 PIECES = np.array([" the", "re", ",", " 42", "\n"])
 # Two neighbours share an author. The first half has a genre, and the second none.
@@ -66,7 +67,7 @@ def labelled(tmp_path_factory, columns):
 
 def test_only_lists_of_cases_cannot_be_split():
     lists = {"confident_errors", "disagreements", "document_scores", "word_surprisal"}
-    lists |= {"worst_positions", "graded"}
+    lists |= {"worst_positions", "graded", "choice_scores"}
     lists |= {"document_classes", "training_data"}
     assert set(analyses.built_in()) - set(SLICED) == lists
     assert all("cluster" in analysis.options for analysis in SLICED.values())

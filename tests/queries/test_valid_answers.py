@@ -6,7 +6,7 @@ import pytest
 import torch
 from choosing import Table, brute_force, cut_by, tokenizer, word
 from scipy.optimize import brentq
-from scipy.special import softmax
+from scipy.special import entr, softmax
 
 import tailwh
 
@@ -89,11 +89,16 @@ def test_the_best_cut_is_the_best_of_all_cuts_at_each_position(scored):
 
     for row in rows.rows(named=True):
 
-        def best(logits, allowed, cost=row["threshold"]):
+        def best(logits, allowed, worth=row["threshold"]):
             p, order = softmax(logits), np.argsort(-logits)
             is_valid = np.isin(order, allowed)
-            worth = np.cumsum(np.where(is_valid, 1, -cost) * p[order])
-            p[order[np.where(is_valid, worth, -np.inf).argmax() + 1 :]] = 0
+
+            def value(size):
+                kept = p[order[:size]][is_valid[:size]]
+                precision = round(kept.sum() / p[order[:size]].sum(), 12)
+                return precision + worth * entr(kept / kept.sum()).sum(), size
+
+            p[order[max(np.flatnonzero(is_valid) + 1, key=value) :]] = 0
             return p / p.sum()
 
         assert row["precision"] == pytest.approx(brute_force(model, valid, best)[0], abs=0.005)
@@ -133,6 +138,8 @@ def test_a_perfect_a_smoothed_and_a_disordered_model_are_told_apart(wh):
     assert found["intruded"]["under_invalid"] == pytest.approx(11 / 20)
     assert wh.query("invalid_tokens", runs="intruded")["token_id"].to_list() == [100]
 
+    for name in ("valid_answers", "invalid_mass", "invalid_tokens"):  # zeros give no NaN
+        assert all(one.is_finite().all() for one in wh.query(name).select(pl.selectors.float()))
     gains = wh.query("valid_answers", rule="top_k", threshold=15).filter(rule="top_k")
     by_run = dict(gains.select("run", "gain").iter_rows())
     assert by_run["perfect"] == pytest.approx(0, abs=1e-5)

@@ -19,7 +19,7 @@ def study(tmp_path_factory):
     return Study(seed=1, documents=22, longest=12).write(tmp_path_factory.mktemp("vocabulary"))
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [n for n, one in ALL.items() if one.group != "choices"])
 @pytest.mark.long
 def test_the_shown_sql_runs_as_a_file_and_an_edit_takes_effect(name, study, cli, tmp_path):
     source, file = cli("query", name, "--show-sql").out, tmp_path / "mine.sql"

@@ -67,7 +67,12 @@ def test_impossible_tokens_are_counted_and_said(known, capsys):
     np.testing.assert_allclose(stored.to_series(), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", sorted(analyses.built_in().keys() - {"minimal_pairs", "scaling"}))
+OF_CHOICES = {name for name, one in analyses.built_in().items() if one.group == "choices"}
+
+
+@pytest.mark.parametrize(
+    "name", sorted(analyses.built_in().keys() - {"minimal_pairs", "scaling", *OF_CHOICES})
+)
 def test_zeros_give_no_nan(known, name):
     is_of_samples = "steps" in analyses.built_in()[name].required_views
     found = known.query(name, runs=["s-pure", "s-e*3", "s-o*3"] if is_of_samples else "*-memory")

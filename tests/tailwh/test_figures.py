@@ -15,7 +15,8 @@ from tailwh.warehouse.sql import analyses
 
 pytestmark = pytest.mark.slow
 
-DRAWN = sorted(name for name, analysis in analyses.built_in().items() if analysis.charts)
+# The pictures of choices are drawn in test_choice_laws.py.
+DRAWN = sorted(n for n, one in analyses.built_in().items() if one.charts and one.group != "choices")
 LABELS = {
     "a": "a-model-with-a-long-name-1.4b-instruct-q4_k_m-wikitext2_test_articles",
     "bb": "a-model-with-a-long-name-1.4b-instruct-q8_0-wikitext2_test_articles",
