@@ -54,7 +54,7 @@ class Service:
     def refresh_catalog(
         self, inventory: Inventory | None = None, *, thorough: bool = False
     ) -> bool:
-        """Whether it is current now."""
+        """Says whether the catalog is current now."""
         return catalog.refresh(inventory or Inventory(self.store), self.notify, thorough=thorough)
 
     def session(self, runs: list[str] | None = None, *, allow_empty: bool = False) -> Session:
@@ -135,7 +135,7 @@ class Service:
             raise
 
     def for_analysis(self, session: Session, analysis: Analysis) -> Session:
-        """Without imported runs, where it needs their distributions."""
+        """Gives the session without imported runs, where the analysis needs their distributions."""
         imported = [run.run for run in session.runs if role(run.manifest) == "imported"]
         if not imported or analysis.takes_imported:
             return session

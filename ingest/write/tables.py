@@ -17,7 +17,7 @@ TokenTexts = Callable[[Ints], pa.Array]
 
 
 def _stretches(block: Block, start: int, end: int) -> Iterator[tuple[TokenSequence, slice]]:
-    """Each sequence with rows in [start, end), and which of its rows those are."""
+    """Gives each sequence with rows in [start, end), and which of its rows those are."""
     for sequence in block.sequences:
         first = max(start - sequence.first_row, 0)
         last = min(end - sequence.first_row, sequence.rows)
@@ -71,7 +71,7 @@ def span_of(block: Block, start: int, end: int) -> Span:
 
 
 def sparse(rows: Ints, given: Result) -> pa.Array:
-    """A value for each of these rows that has one, and NULL for the others."""
+    """Gives a value for each of these rows that has one, and NULL for the others."""
     values = np.full(len(rows), np.nan, np.float32)
     values[np.searchsorted(rows, given.rows)] = given.values
     return pa.array(values, mask=np.isnan(values))

@@ -50,12 +50,12 @@ def _prompts(source: StoredTable, output: Output) -> int | None:
 
 
 def knows_clusters(source: StoredTable) -> bool:
-    """Whether the view's column `cluster` holds for all of these outputs."""
+    """Says whether the view's column `cluster` holds for all of these outputs."""
     return all(_prompts(source, output) is not None for output in source.outputs)
 
 
 def _prompts_corpus(run: Manifest, runs: Mapping[str, Manifest]) -> str | None:
-    """For samples, and for any run that scores them, what their prompts were taken from."""
+    """Gives what the prompts were taken from, for samples and for any run that scores them."""
     own = run.get("prompts_corpus_id") or run.get("prompts_id")
     origin = runs.get(made_from(run) or "")
     return own or (_prompts_corpus(origin, runs) if origin and origin is not run else None)

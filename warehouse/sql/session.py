@@ -23,7 +23,7 @@ __all__ = ["Library", "Session", "Statement", "create"]
 
 @dataclass
 class Statement:
-    """SQL that has yet to run, since rows and Arrow are best fetched in different ways."""
+    """A statement has yet to run, since rows and Arrow are best fetched in different ways."""
 
     connection: duckdb.DuckDBPyConnection
     sql: str
@@ -139,17 +139,20 @@ class Session:
         return _parts(self.outputs)
 
     def warnings(self, wanted: set[str] | None = None) -> list[str]:
-        """About the outputs that the wanted views read, or about all."""
+        """Gives warnings about the outputs that the wanted views read, or about all."""
         return notices.about(self.inventory, views.outputs_read(self.outputs, wanted))
 
     def after_changes(self, wanted: set[str] | None) -> "Session | None":
-        """A new session, if parts that the wanted views list have gone since this one looked."""
+        """Gives a new session if parts that the wanted views list have gone in the meantime."""
         later = Session(Inventory(self.inventory.store), self.selected, self.notify)
         before, now = (_parts(views.outputs_read(s.outputs, wanted)) for s in (self, later))
         return later if before - now else None
 
     def oracles(self) -> list[Output]:
-        """Those of the pairs that are not chosen themselves. `runs` still describes them."""
+        """Gives the oracles of the pairs that are not chosen themselves.
+
+        `runs` still describes them.
+        """
         names = {output.oracle_run for output in self.outputs} - {o.run for o in self.outputs}
         return [run for name, run in self.inventory.runs.items() if name in names]
 

@@ -48,7 +48,7 @@ FURTHER = {
 
 
 def sources(outputs: list[Output]) -> dict[str, list[StoredTable]]:
-    """The views that read parts. A stored table's is private, with its hidden columns too."""
+    """Gives the views that read parts. A stored table's is private, with its hidden columns too."""
     found = {}
     spectral = frozenset(output.run for output in outputs if output.kind == "spectra")
     runs = {output.run: output.manifest for output in outputs if output.kind == "tokens"}
@@ -71,7 +71,7 @@ def sources(outputs: list[Output]) -> dict[str, list[StoredTable]]:
 
 
 def composed() -> dict[str, str]:
-    """The views that read only those above."""
+    """Gives the views that read only those above."""
     found = {}
     for table in (table for tables in KINDS.values() for table in tables if table in columns.VIEWS):
         names = ", ".join(identifier(column.name) for column in columns.VIEWS[table])
@@ -99,7 +99,7 @@ def _reached(wanted: Collection[str] | None, name: str) -> bool:
 
 
 def macros(outputs: Sequence[Output] = (), wanted: Collection[str] | None = None) -> list[str]:
-    """What follows CREATE for each macro that the views need, or that tells of their rows."""
+    """Gives what follows CREATE for each macro that the views need, or that tells of their rows."""
     found = sources(list(outputs))
     read = (found[name][0] for name in ("_tokens", "_pairs") if _reached(wanted, name))
     known = all(map(scans.knows_clusters, read))
@@ -114,7 +114,10 @@ def selects(
     empty: bool = False,
     oracles: Sequence[Output] = (),
 ) -> dict[str, str]:
-    """Each view's query, in order. `wanted` has lower-case names, and `empty` leaves out rows."""
+    """Gives each view's query, in order.
+
+    `wanted` has lower-case names, and `empty` leaves out rows.
+    """
     found = (
         {"runs": _runs([] if empty else [*outputs, *oracles])} if _reached(wanted, "runs") else {}
     )
@@ -132,14 +135,14 @@ def definitions(
     empty: bool = False,
     oracles: Sequence[Output] = (),
 ) -> list[str]:
-    """What follows CREATE for each view and the macros that it needs, in order."""
+    """Gives what follows CREATE for each view and the macros that it needs, in order."""
     found = selects(outputs, wanted, empty=empty, oracles=oracles)
     views = [f"VIEW {identifier(name)} AS {sql}" for name, sql in found.items()]
     return [*macros(() if empty else outputs, wanted), *views]
 
 
 def outputs_read(outputs: list[Output], wanted: Collection[str] | None) -> list[Output]:
-    """Those whose ledgers the wanted views list."""
+    """Gives the outputs whose ledgers the wanted views list."""
     if wanted is None:
         return outputs
     reached = (parts for name, parts in sources(outputs).items() if _reached(wanted, name))

@@ -46,7 +46,7 @@ class Output:
 
     @property
     def view(self) -> str | None:
-        """The name that a user gave to derived rows."""
+        """Gives the name that a user gave to derived rows."""
         return self.manifest.get("view")
 
     @property
@@ -84,7 +84,10 @@ class Output:
         return Output(self.store, self.manifest)
 
     def companion(self, kind: str, **facts: Any) -> "Output":
-        """This run's output of another kind, not yet claimed. `facts` are part of its identity."""
+        """Gives this run's output of another kind, not yet claimed.
+
+        `facts` are part of its identity.
+        """
         manifest = {"run": self.run, "run_id": self.manifest["id"], "kind": kind, **facts}
         return Output(self.store, {"format": FORMAT, **manifest, "id": digest(manifest)[:16]})
 
@@ -171,23 +174,23 @@ class Inventory:
         return output.manifest.get("run_id") in (None, run.manifest["id"])
 
     def companions(self, run: str) -> dict[str, Output]:
-        """A run's outputs by kind, less its pairs and derived views."""
+        """Gives a run's outputs by kind, less its pairs and derived views."""
         own = (o for o in self.outputs if o.run == run and not (o.oracle_run or o.view))
         return {output.kind: output for output in own}
 
     def lacks(self, run: str, kind: str) -> bool:
-        """Whether some of the run's rows have none of this kind."""
+        """Says whether some of the run's rows have none of this kind."""
         found = self.companions(run)
         return kind not in found or found[kind].ledger.rows < found["tokens"].ledger.rows
 
     def unowned_folders(self) -> list[str]:
-        """Folders with commits whose manifest is gone."""
+        """Gives folders with commits whose manifest is gone."""
         commits = (key for key in self.store.listing("parts") if key.endswith(COMMIT_SUFFIX))
         folders = {key.rpartition("/")[0] for key in commits}
         return sorted(folders - {output.folder for output in self.outputs})
 
     def matching(self, names: Collection[str]) -> list[str]:
-        """The runs of these names or patterns, in that order. Each must match some."""
+        """Gives the runs of these names or patterns, in that order. Each must match some."""
         found: list[str] = []
         for name in names:
             matches = [name] if name in self.runs else self.like(name)
