@@ -113,9 +113,16 @@ best_cuts AS (
     WHERE rule = 'best_cut' AND NOT isfinite(gold_cost)
 ),
 -- A spectrum's tail is binned, but the valid tokens' own probabilities and ranks are exact. So they
--- replace their levels in the kept mass, and bound the number of tokens that are kept.
+-- replace their levels in the kept mass, and bound the number of tokens that are kept. Without a
+-- temperature, the mass that a rule takes before each of them is exact too, and bounds the total.
+exact_masses AS (
+    SELECT edge, gold_prob, gold_mass_above, gold_typical_mass FROM tree WHERE $temperature = 1
+),
 kept AS (
-    SELECT *, sum(exp(-gold_cost)) FILTER (NOT gold_cut) OVER w AS valid,
+    SELECT *, if(rule = 'typical', gold_typical_mass, gold_mass_above) AS before,
+        max(before + gold_prob) FILTER (NOT gold_cut) OVER w AS least_mass,
+        min(before) FILTER (gold_cut) OVER w AS most_mass,
+        sum(exp(-gold_cost)) FILTER (NOT gold_cut) OVER w AS valid,
         if(rule = 'typical', kept_tokens, kept_tokens
             .greatest(max(gold_rank) FILTER (NOT gold_cut) OVER w)
             .least(min(gold_rank - 1) FILTER (gold_cut) OVER w)
@@ -123,12 +130,16 @@ kept AS (
         1 - cut_mass + (size - kept_tokens) * last_level
             - sum(gold_level) FILTER (NOT gold_cut) OVER w AS invalid,
         rule = 'typical' OR size > count_if(NOT gold_cut) OVER w AS has_invalid
-    FROM cuts WHERE rule <> 'best_cut' WINDOW w AS (PARTITION BY node, rule, threshold)
+    FROM cuts LEFT JOIN exact_masses USING (edge)
+    WHERE rule <> 'best_cut' WINDOW w AS (PARTITION BY node, rule, threshold)
 ),
 steps AS (
     FROM heated UNION ALL FROM best_cuts UNION ALL
     SELECT edge, rule, threshold, CASE WHEN gold_cut OR valid = 0 THEN '-inf'
-        ELSE -gold_cost - ln(valid + if(has_invalid, greatest(invalid, 0), 0)) END
+        ELSE -gold_cost - ln(
+            (valid + if(has_invalid, invalid, 0)).least(most_mass).greatest(least_mass, valid)
+        )
+    END
     FROM kept
 ),
 

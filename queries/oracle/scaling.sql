@@ -101,6 +101,9 @@ SELECT *, $against AS "against", mean AS estimate, concat_ws(' ',
         'left out, for lack of the label {}: {}. tailwh label sets one.',
         $against, array_to_string(unlabelled, ', ')
     ) END,
+    CASE WHEN metric = 'tail_mass' AND run NOT IN (SELECT stratum.run FROM exact_tails) THEN
+        run || ' has no spectra, so its tail_mass is estimated from sampled tokens.'
+    END,
     CASE WHEN mixed AND metric <> 'bits_per_byte' THEN
         'these runs have different tokenizers, so only bits_per_byte compares across all of them.'
     END
