@@ -91,7 +91,15 @@ In a file that is a plain query, tailwh adds the arguments `runs`, `by`, `cluste
 `exact`, `positions`, `baseline` and `cluster_id` to each call that takes them, so they are not
 shown here. In the shell, or in a macro of your own, give those that you need by name.
 """
-_TOPICS = ["Rows", "Strata and clusters", "Estimates", "Texts", "Two runs", "Generated text"]
+_TOPICS = [
+    "Rows",
+    "Strata and clusters",
+    "Estimates",
+    "Texts",
+    "Two runs",
+    "Two classes",
+    "Generated text",
+]
 _TOPICS += ["Spectra", "Truncation rules", "Choices"]
 
 

@@ -108,8 +108,9 @@ with_named AS (
 SELECT scores.*, opening, meta, nullif(reference, 'nan'::DOUBLE) AS reference,
     exp(-nullif(reference, 'nan'::DOUBLE)) AS perplexity_ratio,
     nullif(binoculars, 'nan'::DOUBLE) AS binoculars,
-    CASE WHEN scores.tokens = all_rows AND NOT in_turns THEN logprob / zlib_bytes END AS zlib
+    CASE WHEN NOT (is_cut OR in_turns OR splits_tokens(has_words, "by" := NULL))
+        THEN logprob / zlib_bytes END AS zlib
 FROM scores JOIN openings() USING (run, doc)
-JOIN (SELECT run, doc, all_rows, zlib_bytes FROM stored('documents')) USING (run, doc)
+JOIN (SELECT run, doc, is_cut, has_words, zlib_bytes FROM stored('documents')) USING (run, doc)
 LEFT JOIN query_table(if($reference IS NULL, 'with_oracle', 'with_named')) USING (run, doc)
 ORDER BY run, doc

@@ -25,7 +25,7 @@
 -- Row keys: score, fpr
 -- Table: run, subset, versus, score, fpr, tpr, ci_low, ci_high, threshold
 -- Chart: x=fpr x_label="false-positive rate" y=tpr y_label="true-positive rate" series=score
---   facet=versus baseline=length null=fpr null_label=chance
+--   facet="concat('against ' || versus)" baseline=length null=fpr null_label=chance
 WITH points AS (
     SELECT stratum, versus, number, score, familiar, sign, warning, unnest(curve) AS point
     FROM ref(

@@ -24,7 +24,7 @@
 -- Row keys: score, answered
 -- Table: run, subset, versus, score, answered, accuracy, ci_low, ci_high, threshold
 -- Chart: x=answered x_label="share that is answered" y=accuracy y_label="accuracy on those"
---   series=score facet=versus baseline=length
+--   series=score facet="concat('against ' || versus)" baseline=length
 WITH classes AS (FROM ref(
     'document_classes', label := $label, positive := $positive, reference := $reference, k := $k,
     field := $field, pattern := $pattern, grades := $grades

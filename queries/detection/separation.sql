@@ -8,7 +8,8 @@
 --   what the model knows. document_scores defines the scores.
 -- Formula: auc is the share of the pairs of a positive and a negative in which the positive is the
 --   more familiar, with a tie counting half.
--- Note: an auc over 0.5 means that the model finds the positives more familiar.
+-- Note: An auc over 0.5 means that the model finds the positives more familiar. With
+--   baseline_score, auc and the two rates are differences from that score's.
 -- Parameter baseline_score = NULL: A score to subtract. Each estimate becomes a paired difference
 --   from that score's, in the same run.
 -- Check baseline_score: one of logprob, zlib, log_rank, entropy, min_k_prob, min_k,
@@ -33,9 +34,10 @@
 -- Row keys: score
 -- Table: run, subset, versus, score, baseline_score, positives, negatives, auc, ci_low, ci_high,
 --   tpr_at_1, tpr_at_5
--- Chart: y=auc y_label=AUC series=score facet=versus null="if(baseline_score IS NULL, 0.5, 0)"
--- Chart: y=tpr_at_5 y_label="true positives at 5% of false ones" series=score facet=versus
---   null="if(baseline_score IS NULL, 0.05, 0)"
+-- Chart: y=auc y_label=AUC series=score facet="concat('against ' || versus)"
+--   null="if(baseline_score IS NULL, 0.5, 0)"
+-- Chart: y=tpr_at_5 y_label="true positives at 5% of false ones" series=score
+--   facet="concat('against ' || versus)" null="if(baseline_score IS NULL, 0.05, 0)"
 -- Section: 9.8 Scores that separate
 WITH classes AS (FROM ref(
     'document_classes', label := $label, positive := $positive, reference := $reference, k := $k,
@@ -43,7 +45,8 @@ WITH classes AS (FROM ref(
 )),
 members AS (FROM classed('classes', of_runs := $label IS NULL AND $positive IS NOT NULL)),
 strata AS (
-    SELECT part, any_value(stratum) AS stratum, any_value(doubt) AS doubt FROM members GROUP BY part
+    SELECT part, any_value(stratum) AS stratum, any_value(doubt) AS doubt, count(positive) AS size
+    FROM members GROUP BY part
 ),
 scores AS (
     SELECT part, cluster_id, positive, unnest(range(1, len(familiarity) + 1))::TINYINT AS number,
@@ -75,15 +78,17 @@ rates AS (
 ),
 -- The documents of each cluster that are first caught at each rate.
 steps AS (
-    SELECT part, number, cluster_id, (SELECT list(rate ORDER BY rate) FROM rates)
-            .list_filter(lambda r: r >= fpr)[1] AS first_rate,
-        count_if(positive)::BIGINT AS p, count(*) - p AS n, min(value) AS least_value,
+    SELECT part, number, cluster_id,
+        list_min(list_filter((SELECT list(rate) FROM rates), lambda r: r >= fpr)) AS first_rate,
+        count_if(positive)::INTEGER AS p, count(*)::INTEGER - p AS n,
+        min(value) AS least_value,
         sum(wins) FILTER (positive) AS won, sum(wins - own_wins) AS all_won
     FROM ranked GROUP BY ALL
 ),
 clusters AS (
-    SELECT part, number, cluster_id, sum(p) AS p, sum(n) AS n, coalesce(sum(won), 0) AS won,
-        sum(all_won) AS all_won
+    SELECT part, number, cluster_id, sum(p)::DOUBLE AS p, sum(n)::DOUBLE AS n,
+        coalesce(sum(won), 0) AS won, sum(all_won) AS all_won,
+        list({rate: first_rate, p: steps.p, n: steps.n}) AS by_rate
     FROM steps GROUP BY ALL
 ),
 totals AS (
@@ -102,9 +107,10 @@ left_out AS (
 ),
 areas AS (SELECT part, number, jackknife(auc, 0, 1) AS auc FROM left_out GROUP BY part, number),
 caught AS (
-    SELECT part, number, rate, cluster_id, sum(p) AS p, sum(n) AS n,
-        sum(if(first_rate <= rate, p, 0)) AS hits, sum(if(first_rate <= rate, n, 0)) AS alarms
-    FROM steps, rates GROUP BY ALL
+    SELECT part, number, rate, cluster_id, p, n,
+        list_sum([if(step.rate <= rate, step.p, 0) FOR step IN by_rate]) AS hits,
+        list_sum([if(step.rate <= rate, step.n, 0) FOR step IN by_rate]) AS alarms
+    FROM clusters, rates
 ),
 points AS (
     SELECT part, number, rate, min(least_value) FILTER (first_rate <= rate) AS threshold,
@@ -120,7 +126,7 @@ points AS (
 -- With under 20 false alarms that slope can be far too small by chance. It is then taken to be at
 -- least about that of two normal distributions.
 slopes AS (
-    SELECT *, (tpr * positives + 1) / (positives + 2) AS smoothed, greatest(0,
+    SELECT *, (tpr * positives + samples) / (positives + 2 * samples) AS smoothed, greatest(0,
         (last(tpr) OVER around - first(tpr) OVER around) / (2 * sqrt(rate))
             / nullif(sqrt(last(fpr) OVER around) - sqrt(first(fpr) OVER around), 0),
         CASE WHEN rate < 0.5 AND rate * negatives / samples < 20
@@ -175,6 +181,10 @@ END))
 SELECT *, stratum.partner AS versus, sign * at_1 AS threshold_at_1, sign * at_5 AS threshold_at_5,
     $baseline_score::VARCHAR AS baseline_score, concat_ws(' ', doubt,
         CASE WHEN positives = 0 OR negatives = 0
-            THEN 'where a row has only one class, it has no estimates.' END
+            THEN 'where a row has only one class, it has no estimates.' END,
+        CASE WHEN positives + negatives < size THEN format(
+            '{} rests on only {} of the {} documents of {}, since the others have no such score.',
+            score, positives + negatives, size, stratum.run
+        ) END
     ) AS warning
 FROM compared ORDER BY stratum, number

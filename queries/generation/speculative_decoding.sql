@@ -23,12 +23,13 @@
 -- Chart: x=draft_length x_label="tokens in a draft" y=tokens_per_step y_label="tokens per step"
 --   facet=decoding
 WITH links AS (
-    SELECT p.run, oracle_run, a.role = 'generated' AS is_reversed,
+    SELECT p.run, oracle_run, a.role IN ('generated', 'real') AS is_reversed,
         if(is_reversed, p.run, oracle_run) AS target,
         if(is_reversed, a.temperature, b.temperature) AS drawn_at,
         drawn_at IN (0, 1) IS TRUE AS is_own
     FROM (SELECT DISTINCT run, oracle_run FROM stored('pairs')) p
-    JOIN main.runs a USING (run) JOIN main.runs b ON b.run = oracle_run
+    JOIN chosen_runs() a USING (run) JOIN main.runs b ON b.run = oracle_run
+    WHERE a.role <> 'real' OR is_named -- generate pairs the prompts' real continuations too
 ),
 ways AS (
     FROM links, (VALUES ('sampling', 1), ('greedy', 0)) ways(decoding, at_temperature)

@@ -5,8 +5,8 @@
 -- which the runs were chosen, and `drew_first` the one that begins with a run that drew the tokens.
 --
 -- With `same_reading`, the prompts and tokens are the same too, and with `same_tokens` the tokens
--- are. With `is_alike`, only the first few tokens can differ, as after a separator. A token of
--- run_a then has its counterpart `shift` positions later in run_b. The shared text begins after
+-- are known to be. With `is_alike`, only the first few can differ, as after another prompt. A token
+-- of run_a then has its counterpart `shift` positions later in run_b. The shared text begins after
 -- `lead_a` and `lead_b` bytes. Those are NULL for conversations that share only their replies.
 CREATE MACRO shared_documents(runs := NULL) AS TABLE
 WITH _texts AS (

@@ -224,6 +224,8 @@ def test_each_score_matches_the_models_own_logits(wh, small, tmp_path):
         for text, row in zip(texts, found, strict=True):
             expected = {k: float(v) for k, v in scores_by_hand(text, *models[::order]).items()}
             assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    # Otherwise only the short texts would have a zlib, which would bias its AUC.
+    assert wh.query("document_scores", where="pos < 3")["zlib"].is_null().all()
     # A named reference follows the tokens that are picked, as an oracle does.
     by_oracle, by_name = (
         wh.query("document_scores", runs=own, reference=one, where="pos < 3")["reference"].to_list()

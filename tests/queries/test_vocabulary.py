@@ -40,7 +40,7 @@ def test_analyses_call_only_what_the_manual_documents():
         code = re.sub(r"--.*", "", analysis.source)
         assert not re.findall(r"\b(?:FROM|JOIN) _\w+|\b_\w+\(", code), name
         called = set(re.findall(r"(\w+)\(", code)) & set(vocabulary.entries())
-        assert called, name
+        assert called or "ref(" in code, name
         assert all(f"### {macro}\n" in page for macro in called), name
 
 

@@ -14,6 +14,7 @@ from tailwh.warehouse.storage.outputs import Output
 # A scan of its own runs a little faster, but takes milliseconds to plan. Smaller outputs share one.
 _OWN_SCANS = 6
 _ROWS_FOR_OWN_SCAN = 250_000
+_ID_FIELDS = frozenset({"messages_field", "ids_field"})
 _FROM_MANIFEST = ("run", "oracle_run", "model", "corpus", "support_floor")
 
 
@@ -79,6 +80,8 @@ def _of_contents(
     readers = [f"{run.get('tokenizer_id')} {one}" for run, one in zip(runs, special, strict=True)]
     reader = of_output(readers)
     scored = "[ids[intervals[_i] + 1 : intervals[_i + 1]] FOR _i IN range(1, len(intervals), 2)]"
+    # Plain text is known by its content, which spares reading the ids.
+    with_ids = of_output([not _ID_FIELDS.isdisjoint(r.get("corpus_options") or {}) for r in runs])
     lacks_start = of_output([run.get("start_token_id") is None for run in runs])
     skips_first = f"{lacks_start} AND ifnull(prompt, '') = '' AND source IS NULL"
     return {
@@ -86,7 +89,7 @@ def _of_contents(
         "content_id": f"md5({content})",
         "reader_id": f"hash({reader})",
         "reading_id": f"hash({reader}, prompt, source)",
-        "tokens_id": f"if(len(intervals) > 0, hash({reader}, {scored}), NULL)",
+        "tokens_id": f"if({with_ids} AND len(intervals) > 0, hash({reader}, {scored}), NULL)",
         "positions": f"all_rows + ({skips_first})::INTEGER",
     }
 

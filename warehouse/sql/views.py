@@ -31,7 +31,7 @@ _OF_A_DOCUMENT = [
     Column("lead_bytes", "BIGINT", "The length of the separator and white space that begin it"),
     Column("content_id", "VARCHAR", "A hash of its text after those bytes"),
     Column("reader_id", "UBIGINT", "Equal where text is cut into tokens in the same way"),
-    Column("tokens_id", "UBIGINT", "Equal for the same scored tokens, after any prompt"),
+    Column("tokens_id", "UBIGINT", "For conversations and ids, a hash of the scored tokens"),
     Column("positions", "BIGINT", "1 + the `pos` of its last token, without a token limit"),
 ]
 _OF_ROWS = [
