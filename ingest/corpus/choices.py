@@ -33,7 +33,7 @@ class Listed(NamedTuple):
 
 
 def letter(number: int) -> str:
-    """A to Z, and then AA, as a spreadsheet's columns are named."""
+    """Names a choice as a spreadsheet names its columns: A to Z, and then AA."""
     return (letter(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
 
 
@@ -86,7 +86,7 @@ def _labelled(texts: list[str], labels: Any) -> Listed:
 
 
 def _of_mapping(value: Mapping[str, Any], fields: Fields, name: str) -> Listed:
-    """It has a list of texts, or a text for each label, or a flag for each text."""
+    """The mapping has a list of texts, or a text for each label, or a flag for each text."""
     if isinstance(texts := _entry(value, _TEXT_KEYS), list):
         return _labelled([_text(t, fields, name) for t in texts], _entry(value, _LABEL_KEYS))
     filled = {key: item for key, item in value.items() if not is_null(item)}

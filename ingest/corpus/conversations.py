@@ -33,7 +33,7 @@ _MAX_DEPTH = 100  # a chat template walks through tools recursively
 
 
 def _mapping(value: Any, where: str) -> dict[str, Any]:
-    """Without null keys, which a template would take for present."""
+    """Gives the mapping without its null keys, which a template would take for present."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = parse_json(value, where)
     if not isinstance(value, Mapping):
@@ -60,7 +60,7 @@ def _content(content: Any, where: str) -> str:
 
 
 def _functions(items: Any, where: str) -> list[Any]:
-    """Tools or tool calls. A null within their arguments is meant, and stays."""
+    """Reads tools or tool calls. A null within their arguments is meant, and stays."""
     if isinstance(items, str):
         items = parse_json(items, where) if items.strip() else []
     items = jsonable(items, where, _MAX_DEPTH)
@@ -127,7 +127,7 @@ def _message(item: Any, where: str, notices: Notices) -> dict[str, Any]:
 
 
 def as_messages(value: Any) -> list[Any] | None:
-    """A value as a list of messages, if it is that, one message, or the JSON of either."""
+    """Gives a value as a list of messages, if it is that, one message, or the JSON of either."""
     if isinstance(value, str):
         if not value.lstrip().startswith(("[", "{")):
             return None
@@ -141,13 +141,13 @@ def as_messages(value: Any) -> list[Any] | None:
 
 
 def is_assistants(message: Mapping[str, Any]) -> bool:
-    """Of a message as the record spells it."""
+    """Says whether a message, as the record spells it, is the assistant's."""
     role = message.get("role") or message.get("from")
     return _ROLES.get(str(role).strip().casefold()) == "assistant"
 
 
 def _earlier(fields: Fields, names: list[str]) -> list[Any]:
-    """The messages in the prompt's fields, which stay in the metadata. Text is the user's."""
+    """Gives the messages in the prompt's fields, which stay in the metadata. Text is the user's."""
     items: list[Any] = []
     values = [(name, fields.peek(name, "--prompt-field")) for name in names]
     for are_messages, group in groupby(values, lambda pair: bool(as_messages(pair[1]))):
@@ -172,7 +172,7 @@ def _items(fields: Fields, options: ReadOptions) -> list[Any]:
 
 
 def _beside(fields: Fields, options: ReadOptions, key: str) -> str | None:
-    """The path of a field that lies beside the messages, as in a logged request, or at the top."""
+    """Finds a field beside the messages, as in a logged request, or at the top."""
     parents = [name.rpartition(".")[0] for name in options.named_fields() if "." in name]
     return next(filter(fields.has, [*(f"{parent}.{key}" for parent in parents), key]), None)
 

@@ -21,7 +21,7 @@ _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*\n(?=\{)")
 
 
 class WholeFile(Section):
-    """Counted by reading it."""
+    """A whole file is a section whose records are counted by reading it."""
 
     def __init__(self, reader: FileReader) -> None:
         self._reader = reader
@@ -119,7 +119,7 @@ def _row_groups(reader: FileReader) -> Iterator[Section]:
 
 
 def _cuts(data: IO[bytes], size: int, boundary: re.Pattern[bytes]) -> Iterator[int]:
-    """The first boundary in each stretch of the file but the first."""
+    """Gives the first boundary in each stretch of the file but the first."""
     step = records.PARTITION_BYTES
     for start in range(step, size, step):
         for length in (min(2**16, step), step):

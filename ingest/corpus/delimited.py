@@ -15,7 +15,7 @@ from tailwh.warehouse.errors import Notices, TailwhError
 
 
 class Dialect(NamedTuple):
-    """Where a table's header is, and whether quotation marks enclose its cells."""
+    """A dialect says where a table's header is, and whether quotation marks enclose cells."""
 
     header: Line
     quoted: bool
@@ -61,7 +61,7 @@ def find_dialect(
 
 
 def _swallows_rows(cell: str, columns: Columns, delimiter: str) -> bool:
-    """Whether the further lines of a quoted cell each look like a row that begins with an id."""
+    """Says whether a quoted cell's further lines each look like a row that begins with an id."""
     rows = [line.split(delimiter) for line in cell.splitlines()[1:]]
     return bool(rows) and all(len(r) == len(columns.titles) > 1 and " " not in r[0] for r in rows)
 

@@ -61,7 +61,7 @@ class Corpus:
         return treebanks.id_field([*own, self.options.word_field]) is not None
 
     def _read_ahead(self) -> None:
-        """So that a word table in the wrong order is refused before any of it is scored."""
+        """Reads ahead, so that a word table in the wrong order is refused before it is scored."""
         if self.options.position_field:  # it takes every row to make the first document
             self._sorted = list(self)
             return
@@ -103,7 +103,7 @@ class Corpus:
         return partitions
 
     def part(self, index: int) -> "Corpus":
-        """One partition as a corpus of its own, light enough to send to another process."""
+        """Gives one partition as a corpus of its own, light enough to send to another process."""
         part = copy(self)
         del part.partitions
         part.source = Source(self.label, self.source.stem, None, self.partitions[index].records)
@@ -117,7 +117,7 @@ class Corpus:
         return not (self.options.word_field or self.options.choices_field)
 
     def fraction_read(self) -> float | None:
-        """While the corpus is read as a whole."""
+        """Gives the share that has been read, while the corpus is read as a whole."""
         if self._sorted:
             return self._records_read / len(self._sorted)
         if not self.source.size:

@@ -31,7 +31,7 @@ def no_such_field(
 
 
 def is_array(value: Any) -> bool:
-    """Of numpy, torch or pandas, none of which this imports."""
+    """Says whether it is an array of numpy, torch or pandas, without importing them."""
     return bool(getattr(value, "ndim", 0)) and hasattr(value, "tolist")
 
 
@@ -128,7 +128,7 @@ class Fields:
         raise no_such_field(self.where, wanted, self.rest, flag)
 
     def peek(self, wanted: str, flag: str = "another option") -> Any:
-        """Its value, which also stays in the metadata."""
+        """Gives a field's value, which also stays in the metadata."""
         name, steps = self.require(wanted, flag)
         if isinstance(self._record, ArrowRow):
             with suppress(LookupError):  # a null that the path names
@@ -144,7 +144,7 @@ class Fields:
         return value
 
     def each(self, wanted: str) -> Iterator["Fields"]:
-        """For the path tokens.*, a record for each item, in which it is called tokens.*."""
+        """For the path tokens.*, gives a record for each item, in which it is called tokens.*."""
         items = self.peek(wanted) or []
         del self.rest[self.require(wanted, "another option")[0]]
         for number, item in enumerate(items):
@@ -176,7 +176,7 @@ class Fields:
         return joined(parts) if names else None
 
     def take_list(self, wanted: str, flag: str, of: str) -> list[Any]:
-        """A list, an array, or the JSON of one, as a table's cell has it. A null is empty."""
+        """Takes a list, an array, or the JSON of one, as a table's cell has it. A null is empty."""
         return self.as_list(self.take(wanted, flag), wanted, of)
 
     def as_list(self, value: Any, wanted: str, of: str) -> list[Any]:

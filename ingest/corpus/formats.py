@@ -37,7 +37,7 @@ class FileReader:
 
     @contextmanager
     def _open_both(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        """The file as stored, which tells progress, and decompressed."""
+        """Opens the file twice over: as it is stored, which tells progress, and decompressed."""
         try:
             with read_errors(self.name), self.file.open() as raw:
                 yield raw, DECOMPRESSORS[self.compression](raw) if self.compression else raw
@@ -65,7 +65,7 @@ class FileReader:
         return io.TextIOWrapper(data, encoding)
 
     def kind_by_content(self, table: str) -> str:
-        """For standard input and extensions that do not tell."""
+        """Guesses the format of standard input, or of a file whose extension does not tell it."""
         if self.options.lines:
             return "text"
         with self.open() as data:
@@ -106,7 +106,7 @@ class FileReader:
         return self._table(data)
 
     def records(self, span: range | None = None, before: int = 0) -> Iterator[Record]:
-        """All, or those in a span of bytes or row groups that has `before` lines or rows ahead."""
+        """Gives all records, or a span of bytes or row groups after `before` lines or rows."""
         field = self.options.scored_fields()[0]
         with self._open_both() as (raw, data):
             for where, record in self._records(data, span, before):

@@ -22,7 +22,7 @@ from tailwh.warehouse.errors import Notices, TailwhError, first_line, unknown
 
 @dataclass(frozen=True)
 class Address:
-    """Which data set to read, and which part of it."""
+    """An address says which data set to read, and which part of it."""
 
     path: str
     config: str | None = None
@@ -62,7 +62,7 @@ def _dataset_errors(label: str) -> Iterator[None]:
 
 
 def _hub_commit(address: Address, label: str) -> str | None:
-    """None when offline."""
+    """Gives the data set's commit on the Hub, or None when offline."""
     from huggingface_hub import HfApi
     from huggingface_hub.errors import OfflineModeIsEnabled
 
@@ -139,7 +139,7 @@ def _stream(dataset: Any, label: str) -> Batches:
 
 @atexit.register
 def _close_streams() -> None:
-    """One that is left until Python has taken pyarrow apart complains as it closes."""
+    """A stream that is left open until Python has taken pyarrow apart complains as it closes."""
     for batches in list(_STREAMS):
         with suppress(ValueError):  # another thread is still in it
             batches.close()

@@ -51,7 +51,7 @@ class HubCache:
             self._save(f"{digest(name)}.json", json.dumps([commit, rows]).encode())
 
     def recall(self, revision: str | None) -> tuple[str, int | None]:
-        """The commit that a revision last stood for, and its number of rows."""
+        """Gives the commit that a revision last stood for, and its number of rows."""
         if not (note := self._note(f"{digest(revision)}.json")):
             raise TailwhError(
                 f"Cannot get {self._label}: HF_HUB_OFFLINE is set, and it was not read before with "
@@ -60,7 +60,7 @@ class HubCache:
         return note[0], note[1]
 
     def _kept(self, commit: str) -> Batches:
-        """From the first row on, as far as the chunks reach without a gap."""
+        """Gives the kept rows from the first on, as far as the chunks reach without a gap."""
         paths = (self._folder / commit).glob("*-*.arrows")
         row = 0
         for (first, end), path in sorted((list(map(int, p.stem.split("-"))), p) for p in paths):
@@ -75,7 +75,7 @@ class HubCache:
                 yield batch
 
     def batches(self, commit: str, stream: Callable[[], Batches] | None) -> Batches:
-        """What is kept, then the rest from the stream. Offline there is no stream."""
+        """Gives what is kept, then the rest from the stream. Offline there is no stream."""
         row = size = 0
         for batch in self._kept(commit):
             row, size = row + batch.num_rows, size + batch.nbytes
@@ -110,7 +110,7 @@ def _after(rows: int, batches: Batches) -> Batches:
 
 
 def _take(batches: Batches, size: int) -> tuple[list[Any], bool]:
-    """Batches of about that many bytes, and whether they are the last."""
+    """Gives batches of about that many bytes, and whether they are the last."""
     chunk = []
     for batch in batches:
         chunk.append(batch)
@@ -121,7 +121,7 @@ def _take(batches: Batches, size: int) -> tuple[list[Any], bool]:
 
 
 def _pack(tables: list[Any]) -> Any:
-    """A stream for each, since the columns of JSON Lines may change from one to the next."""
+    """Each table gets its own stream, since the columns of JSON Lines may change between them."""
     sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
     for table in tables:
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:

@@ -106,7 +106,7 @@ class _Scanner:
 
 
 def read_values(stream: IO[str], name: str, first_line: int = 1) -> Iterator[Record]:
-    """JSON Lines, or indented values one after another."""
+    """Reads JSON Lines, or indented values one after another."""
     cursor = _Scanner(stream, name, first_line)
     while cursor.peek():
         yield cursor.record()
@@ -124,7 +124,7 @@ def read_array(stream: IO[str], name: str) -> Iterator[Record]:
 
 
 def is_one_array(stream: IO[str]) -> bool:
-    """As opposed to values one after another, which may be arrays too, one on each line."""
+    """Tells one array from a series of values, which may be arrays too, one on each line."""
     head = stream.read(2**16).lstrip()
     if not head.startswith("["):
         return False

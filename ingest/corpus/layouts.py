@@ -44,7 +44,7 @@ _ALTERNATIVES = {"choices", "options", "endings", "candidates", "alternatives", 
 
 
 def _is_reply(value: Any) -> bool:
-    """Whether it lacks a question of its own."""
+    """Says whether it lacks a question of its own."""
     messages = as_messages(value)
     return not messages or is_assistants(messages[0])
 
@@ -70,7 +70,7 @@ def _notice_prompt(first: Fields, reply: str, asked: list[str]) -> None:
 
 
 def as_reply(first: Fields, name: str, prompts: list[str]) -> dict[str, Any]:
-    """The options that score this field, after the given prompts or else its usual ones."""
+    """Gives the options that score this field, after the given prompts or else its usual ones."""
     if not prompts and (prompts := _questions(first, name)):
         _notice_prompt(first, name, prompts)
     is_chat = any(as_messages(first.peek(f, "--prompt-field")) for f in (name, *prompts))
@@ -111,7 +111,7 @@ def _of_choices(options: ReadOptions, first: Fields) -> dict[str, Any]:
 
 
 def implied(options: ReadOptions, first: Fields, record: object) -> dict[str, Any]:
-    """Further options, by the corpus's first record."""
+    """Gives further options, by the corpus's first record."""
     if options.choices_field:
         return _of_choices(options, first)
     found = (

@@ -29,7 +29,7 @@ _NOT_CORPUS = re.compile(
 
 
 def split_name(name: str) -> tuple[str, str | None, str | None]:
-    """A file's stem, format and compression, by its extensions."""
+    """Gives a file's stem, format and compression, by its extensions."""
     path = PurePosixPath(name)
     if compression := COMPRESSIONS.get(path.suffix.lower()):
         path = path.with_suffix("")
@@ -76,7 +76,7 @@ def _unreadable(error: OSError) -> None:
 
 
 def _walk(root: Path) -> list[str]:
-    """The names of the files under a folder. Links are followed, but not in a circle."""
+    """Gives the names of the files under a folder. Links are followed, but not in a circle."""
     names, seen = [], {root.resolve(), *root.resolve().parents}
     for folder, inner, files in os.walk(root, onerror=_unreadable, followlinks=True):
         names += [Path(folder, name).relative_to(root).as_posix() for name in files]

@@ -27,7 +27,7 @@ def demo(options: ReadOptions) -> Source:
 
 
 def _abridged(value: Any) -> bool:
-    """Whether it holds an array that is printed with an ellipsis."""
+    """Says whether it holds an array that is printed with an ellipsis."""
     pending = [value]
     while pending:
         value = pending.pop()
@@ -55,7 +55,7 @@ def _fingerprint(where: str, record: Any, options: ReadOptions) -> str:
 
 
 def _with_schema(rows: list[dict[str, Any]], schema: Any) -> list[Any]:
-    """So that the nulls with which a column fills its structs can be taken out again."""
+    """Keeps the schema with the rows, so that the nulls that fill up structs can be taken out."""
     typed = list(map(ArrowRow, rows))
     for row in typed:
         row.schema = schema

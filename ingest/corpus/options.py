@@ -184,7 +184,7 @@ class ReadOptions(Options):
         return bool(self.named_fields() or is_laid_out)
 
     def scored_fields(self) -> tuple[str, ...]:
-        """The field that is scored or, if none is named, those that are taken unasked."""
+        """Gives the field that is scored or, if none is named, those that are taken unasked."""
         named = [field for name in SCORED_OPTIONS for field in _listed(getattr(self, name))]
         return tuple(named) or UNASKED_FIELDS
 
@@ -192,7 +192,7 @@ class ReadOptions(Options):
         return flag_of(next((n for n in SCORED_OPTIONS if getattr(self, n)), "text_field"))
 
     def named_fields(self) -> list[str]:
-        """The fields that hold what the model reads."""
+        """Gives the fields that hold what the model reads."""
         named = (getattr(self, name) for name in (*SCORED_OPTIONS, "prompt_ids_field"))
         return [*(field for fields in named for field in _listed(fields)), *self.prompt_fields]
 
@@ -209,7 +209,7 @@ class ReadOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class PromptOptions(ReadOptions):
-    """For generating, where a prompt in its own field needs no text beside it."""
+    """These options are for generating, where a prompt in its own field needs no text beside it."""
 
     # Choices are scored, and never drawn, so these are no options here.
     choices_field: None = None

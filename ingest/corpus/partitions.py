@@ -7,7 +7,10 @@ from tailwh.ingest.corpus.records import Record, Section
 
 
 class Totals:
-    """Running totals of counts that are slow to get. Each is got once, and only when needed."""
+    """It keeps running totals of counts that are slow to get.
+
+    Each is got once, and only when needed.
+    """
 
     def __init__(self) -> None:
         self.counts: list[Callable[[], int]] = []
@@ -41,7 +44,7 @@ class Partition:
 
 
 class _Sections(list[Section]):
-    """Sections of files, read as one."""
+    """It reads several sections of files as one."""
 
     def records(self) -> Iterator[Record]:
         for section in self:

@@ -12,7 +12,10 @@ def _as_list(value: Any) -> list[Any] | None:
 
 
 def follow(value: Any, steps: list[str]) -> Any:
-    """What lies at these steps, or a list of such for a *. Raises LookupError if nothing does."""
+    """Gives what lies at these steps, or a list of such for a *.
+
+    Raises LookupError if nothing does.
+    """
     if not steps or value is None:
         return value
     (step, *rest), items = steps, _as_list(value)
@@ -26,7 +29,7 @@ def follow(value: Any, steps: list[str]) -> Any:
 
 
 def without(value: Any, steps: list[str]) -> Any:
-    """A copy that lacks what `follow` gives. An item of a list leaves a null in its place."""
+    """Gives a copy that lacks what `follow` gives. An item of a list leaves a null in its place."""
     if not steps or value is None:
         return None
     step, *rest = steps

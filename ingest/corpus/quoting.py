@@ -8,7 +8,7 @@ from tailwh.warehouse.errors import Notices, TailwhError
 
 
 def _quoted_rows(lines: Iterable[str], first: int) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each row that has a quotation mark: its line, its cells if quotes count, and its lines."""
+    """Gives each row with a quotation mark: its line, its cells if quotes count, its lines."""
     taken: list[str] = []
 
     def take() -> Iterator[str]:

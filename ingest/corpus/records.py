@@ -16,7 +16,7 @@ Record = tuple[str, Any]  # where it stands, for messages; a mapping, or the sco
 
 
 class Section(ABC):
-    """Consecutive records that can be read and counted alone."""
+    """A section is consecutive records that can be read and counted alone."""
 
     size: int  # roughly, in bytes of text
 
@@ -29,7 +29,7 @@ class Section(ABC):
 
 @dataclass
 class Source:
-    """Something that gives records, with its name and a hash of its content."""
+    """A source gives records, and has a name and a hash of its content."""
 
     label: str
     stem: str  # for a run's default name

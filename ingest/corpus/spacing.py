@@ -22,7 +22,10 @@ _SPELT = {
 
 
 def read_space(value: Any, where: str, field: str) -> bool | None:
-    """Also as spaCy's whitespace_ and CoNLL-U's MISC say it. None leaves it to the script."""
+    """Reads whether a space follows, also as spaCy's whitespace_ and CoNLL-U's MISC say it.
+
+    None leaves it to the script.
+    """
     if is_null(value):
         return None
     text = str(value).casefold()

@@ -34,7 +34,7 @@ def of_text(stream: IO[str], name: str, *, is_json: bool) -> Tally:
 
 
 def _of_plain_lines(chunk: bytes, *, is_json: bool) -> Tally | None:
-    """From each line's first and last byte, where those tell."""
+    """Counts the records from each line's first and last byte, where those are enough."""
     if b"\r" in chunk or not chunk.endswith(b"\n") or (is_json and _IN_BYTES.search(chunk)):
         return None
     data = np.frombuffer(chunk, np.uint8)
@@ -49,7 +49,7 @@ def _of_plain_lines(chunk: bytes, *, is_json: bool) -> Tally | None:
 
 
 def of_utf8(data: IO[bytes], name: str, *, at_start: bool, is_json: bool) -> Tally | None:
-    """Several times as fast as `of_text`. None if a line is very long."""
+    """Counts several times as fast as `of_text`, but gives None if a line is very long."""
     lines, records, is_sure = 0, 0, True
     while chunk := data.read(_CHUNK_BYTES):
         if len(rest := data.readline(_LONGEST_LINE)) == _LONGEST_LINE:

@@ -14,7 +14,7 @@ _EMPTY_NODE = re.compile(r"\d+\.[1-9]\d*")
 
 
 def id_field(names: Iterable[Any]) -> Any:
-    """The field that numbers the words, or None if these are not a treebank's fields."""
+    """Gives the field that numbers the words, or None if these are not a treebank's fields."""
     found = {str(name).strip().casefold().rpartition(".*.")[2]: name for name in names}
     if found.keys().isdisjoint(_COLUMNS):
         return None
@@ -29,7 +29,7 @@ def _spelt(value: Any) -> str:
 
 
 def row_id(record: Mapping[Any, Any]) -> str:
-    """It is empty in any other table."""
+    """Gives the id of a treebank's row, which is empty in any other table."""
     name = id_field(record)
     return "" if name is None else _spelt(record[name])
 

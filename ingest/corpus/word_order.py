@@ -16,7 +16,7 @@ _STRAY_WORDS = 3
 
 
 def as_position(value: Any) -> float | None:
-    """A number, or a cell that spells one."""
+    """Reads a position from a number, or from a cell that spells one."""
     is_number = re.fullmatch(r"-?\d{1,15}(\.\d+)?", str(value).strip())
     return float(value) if is_number else None
 
@@ -37,7 +37,7 @@ def _is_place(name: str) -> bool:
 
 
 def _counts_rows(values: list[float]) -> bool:
-    """Whether it has each number from 0 or 1 once, in any order."""
+    """Says whether it has each number from 0 or 1 once, in any order."""
     first = int(min(values))
     return first in (0, 1) and sorted(values) == list(range(first, first + len(values)))
 
@@ -49,7 +49,7 @@ def _is_in_order(places: list[float]) -> bool:
 
 
 def _disordered(columns: dict[str, list[float]]) -> str | None:
-    """The column which shows that the rows are out of order."""
+    """Gives the column which shows that the rows are out of order."""
     places = {name: values for name, values in columns.items() if _is_place(name)}
     if not places:
         places = {n: v for n, v in columns.items() if len(v) >= _FEWEST and _counts_rows(v)}
@@ -57,13 +57,16 @@ def _disordered(columns: dict[str, list[float]]) -> str | None:
 
 
 def _repeats_words(words: list[str]) -> bool:
-    """As in "The The old old"."""
+    """Says whether each word is repeated, as in "The The old old"."""
     lengths = [len(list(same)) for _, same in groupby(words)]
     return len(lengths) > 1 and sum(length > 1 for length in lengths) >= 0.8 * len(lengths)
 
 
 def _repeats_text(words: list[str], columns: dict[str, list[float]]) -> bool:
-    """As in "The old man The old man". With places, some readers may lack some words."""
+    """Says whether the whole text is repeated, as in "The old man The old man".
+
+    With places, some readers may lack some words.
+    """
     if places := next((values for name, values in columns.items() if _is_place(name)), None):
         distinct = len(set(places))
         return 1 < distinct == len(set(zip(places, words, strict=True))) < 0.8 * len(words)
@@ -87,7 +90,7 @@ class OrderCheck:
         self._stray_words = 0
 
     def returns(self, group: str, document: Document) -> bool:
-        """Whether its group had an earlier document, which seems to be another text."""
+        """Says whether its group had an earlier document, which seems to be another text."""
         words, columns = [word.text for word in document.words or []], _numbered_columns(document)
         if _repeats_words(words):
             raise _refusal(document, "begins a text with several rows for each word", columns)

@@ -10,14 +10,14 @@ _ANCHOR, _REACH, _STRETCH = 3, 256, 1024
 
 
 def _agreeing(text: bytes, spelt: bytes, at: int, done: int) -> int:
-    """How many bytes are the same from these places on, up to a limit."""
+    """Says how many bytes are the same from these places on, up to a limit."""
     most = min(len(text) - at, len(spelt) - done, _STRETCH)
     same = np.frombuffer(text, np.uint8, most, at) == np.frombuffer(spelt, np.uint8, most, done)
     return most if same.all() else int(same.argmin())
 
 
 def _changed(text: bytes, spelt: bytes, at: int, done: int) -> tuple[int, int]:
-    """The fewest bytes of each after which both go on alike, or have both ended."""
+    """Finds the fewest bytes of each after which both go on alike, or have both ended."""
     rest = len(text) - at, len(spelt) - done
     found = [rest] if max(rest) <= _REACH else []
     for skipped in range(min(_REACH, rest[1])):
@@ -31,7 +31,7 @@ def _changed(text: bytes, spelt: bytes, at: int, done: int) -> tuple[int, int]:
 
 
 def _difference(text: bytes, spelt: bytes, at: int, done: int, lacking: bytes) -> tuple[int, int]:
-    """How many bytes of the text, where the two part, became how many of the spelling."""
+    """Says how many bytes of the text, where the two part, became how many of the spelling."""
     if text[at] in lacking:
         return 1, 0
     if text[at] in _SPACES:
@@ -42,7 +42,7 @@ def _difference(text: bytes, spelt: bytes, at: int, done: int, lacking: bytes) -
 
 
 def align(text: bytes, spelt: bytes, lacking: bytes) -> tuple[Ints, Ints]:
-    """For each byte of the spelling, the start and end of the text's bytes that it stands for.
+    """Gives each byte of the spelling the start and end of the text's bytes that it stands for.
 
     `lacking` are the bytes that the tokenizer drops, since it has no token for them.
     """

@@ -27,7 +27,7 @@ Render = Callable[..., str]
 
 
 class Turn(NamedTuple):
-    """Where one of the assistant's messages stands in the rendered text."""
+    """A turn says where one of the assistant's messages stands in the rendered text."""
 
     message: int
     start: int  # in characters
@@ -87,7 +87,7 @@ class Chat:
         self.ending = self._ending(after, continued.partition(PROBE)[2], eos)
 
     def given(self, variables: dict[str, Any] | None) -> "Chat":
-        """With a record's own variables, which may change what stands around a turn."""
+        """Gives a copy with a record's own variables, which may change what surrounds a turn."""
         if not variables:
             return self
         if (key := digest(variables)) not in self._variants:
@@ -97,7 +97,7 @@ class Chat:
         return self._variants[key]
 
     def _ending(self, when_last: str, when_earlier: str, eos: str | None) -> str:
-        """What follows an assistant's content, through the token that ends its turn."""
+        """Gives what follows an assistant's content, through the token that ends its turn."""
         always = commonprefix([when_last, when_earlier])
         if eos and eos in always:
             return always[: always.index(eos) + len(eos)]
@@ -106,7 +106,7 @@ class Chat:
         return always.rstrip() or always
 
     def _outside(self, before: str, after: str) -> tuple[str, str]:
-        """Of the text before and after a turn's content, what is no part of the turn."""
+        """Gives what is no part of the turn, of the text before and after the turn's content."""
         control = self._controls.search(self.ending)
         if after.startswith(self.ending):
             end = len(self.ending)
@@ -142,7 +142,7 @@ class Chat:
     def _around(
         self, render: Render, messages: list[Message], index: int
     ) -> tuple[str, str] | None:
-        """What comes before and after the turn of a plain answer in this message's place."""
+        """Gives what comes before and after the turn of a plain answer in this message's place."""
         probed = render([*messages[:index], _ANSWER, *messages[index + 1 :]])
         before, *after = probed.split(PROBE)
         return self._outside(before, after[0]) if len(after) == 1 else None
@@ -153,7 +153,7 @@ class Chat:
         return start if start >= len(head) - self._header_length else None
 
     def _last_turn(self, render: Render, messages: list[Message]) -> tuple[str, int, int] | None:
-        """The text of a conversation that ends with a turn, and where that starts and ends."""
+        """Renders a conversation that ends with a turn, and gives that turn's start and end."""
         text, around = render(messages), self._around(render, messages, len(messages) - 1)
         if not around:
             return None
@@ -276,7 +276,7 @@ class Chat:
         return Rendered(text, turns, left_out(self._render, messages, tools, text))
 
     def prompt(self, messages: list[Message], tools: Any, where: str) -> Rendered:
-        """The text that asks the assistant to speak next."""
+        """Gives the text that asks the assistant to speak next."""
         asking, messages = partial(self._render, prompt=True), list(map(self._calls.fit, messages))
         with self._blaming(where):
             text = asking(messages, tools=tools)

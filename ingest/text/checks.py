@@ -74,7 +74,7 @@ class TextChecks:
         )
 
     def as_read(self, document: Document) -> None:
-        """Only what the tokenizer loses of a text."""
+        """Checks only what the tokenizer loses of a text."""
         encoder, texts = self._tokenizer.plain, Texts([document.text])
         self.normalised(encoder, document.text)
         self.unseen([document], place(self._tokenizer, encoder, texts, *encoder.ids(texts.texts)))

@@ -12,7 +12,7 @@ from tailwh.ingest.types import Ints
 
 
 def joined(lists: list[Any]) -> tuple[Ints, Ints]:
-    """Lists of integers end to end, and where each starts and the last ends."""
+    """Gives lists of integers end to end, and where each starts and the last ends."""
     edges = np.cumsum([0, *map(len, lists)])
     return np.fromiter(chain.from_iterable(lists), np.int64, edges[-1]), edges
 
@@ -31,18 +31,18 @@ class Encoder(ABC):
 
     @abstractmethod
     def ids(self, texts: list[str]) -> tuple[Ints, Ints]:
-        """All the texts' tokens, and where each text's tokens start and the last's end."""
+        """Gives all the texts' tokens, and where each text's tokens start and the last's end."""
 
     @abstractmethod
     def normalised(self, text: str) -> str:
-        """The text as the tokenizer changes it before it cuts it."""
+        """Gives the text as the tokenizer changes it before it cuts it."""
 
     @abstractmethod
     def offsets(self, texts: list[str], ids: Ints) -> Ints:
-        """(tokens, 2): each token's first and last character in its own text, exclusive."""
+        """Gives (tokens, 2): each token's first and last character in its own text, exclusive."""
 
     def vanishing(self, codes: list[int]) -> list[int]:
-        """Those of these characters that no token claims, even where they stand alone."""
+        """Gives the characters among these that no token claims, even where they stand alone."""
         if new := [code for code in codes if code not in self._vanishes]:
             texts = [f"a {chr(code)} a" for code in new]
             ids, edges = self.ids(texts)
@@ -53,7 +53,7 @@ class Encoder(ABC):
 
     @cached_property
     def implies_spaces(self) -> bool:
-        """Whether a space only separates tokens, and is part of none."""
+        """Says whether a space only separates tokens, and is part of none."""
         starts, ends = self.offsets(["a a"], self.ids(["a a"])[0]).T
         return not ((starts <= 1) & (ends > 1)).any()
 
@@ -82,7 +82,7 @@ class BackendEncoder(Encoder):
         return _offsets(self._backend.encode_batch(texts, add_special_tokens=False))
 
     def _lengths(self, backend: Any) -> Ints:
-        """Per id, a length that merging adds up."""
+        """Gives each id a length that merging adds up."""
         continuing = self._spec["model"]["continuing_subword_prefix"] or ""
         vocab = backend.get_vocab()
         lengths = np.zeros(max(vocab.values()) + 1, np.int64)

@@ -149,7 +149,7 @@ class DocumentEncoder:
             )
 
     def prompt(self, document: Document) -> Ints:
-        """The ids that ask the assistant to answer this conversation."""
+        """Gives the ids that ask the assistant to answer this conversation."""
         chat = self._chat(document)
         text, _, left_out = chat.prompt(document.messages or [], document.tools, where(document))
         self._checks.left_out(document, left_out)

@@ -54,14 +54,14 @@ class _GgufEncoder(Encoder):
 
     @cached_property
     def _adds_spaces(self) -> tuple[bool, bool]:
-        """Whether a space is put before a text, and whether after each added token."""
+        """Says whether a space is put before a text, and whether after each added token."""
         added = next(iter(self._vocabulary.added), "")
         ids = self._vocabulary.encode(f"{added}a", special_tokens=True)[1:]
         after = b"".join(self._vocabulary.pieces[index] for index in ids)
         return self._spelt("a").startswith(b" "), after.startswith(b" ")
 
     def _pieces(self, text: str) -> list[bytes]:
-        """What each token stands for in the text."""
+        """Gives what each token stands for in the text."""
         pieces, (is_spaced, after_added) = [], self._adds_spaces
         is_spaced &= after_added or not text.startswith((" ", "▁"))  # some take the text's own
         for index in self._encode(text).tolist():

@@ -18,7 +18,7 @@ _REASONING = ("reasoning_content", "reasoning", "thinking")
 def content_span(
     render: Callable[[list[Message]], str], messages: list[Message], index: int, text: str
 ) -> tuple[int, int] | None:
-    """None if it is not shown."""
+    """Gives the place of a message's content in the text, or None if it is not shown."""
     message = messages[index]
     if not message["content"]:
         return None
@@ -39,7 +39,7 @@ def other_span(
 
 
 def _marked(messages: list[Message]) -> tuple[list[Message], dict[str, str]]:
-    """The messages with a mark in each text, and what each mark stands for."""
+    """Gives the messages with a mark in each text, and what each mark stands for."""
     names: dict[str, str] = {}
 
     def mark(name: str) -> str:

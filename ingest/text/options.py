@@ -19,7 +19,7 @@ _VARIABLE = "For the chat template, such as enable_thinking=false. Repeatable."
 
 
 def _value(text: str) -> Any:
-    """As JSON where it is that, so that false is no text."""
+    """Reads the value as JSON where it is that, so that false is no text."""
     try:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:

@@ -19,7 +19,7 @@ _NO_TARGET = np.zeros(1, np.int64)
 
 
 def _size(document: Document) -> int:
-    """About how many characters it has."""
+    """Estimates how many characters a document has."""
     size = len(document.text) + len(document.prompt or "")
     for ids in (document.ids, document.prompt_ids):
         size += 0 if ids is None else 4 * len(ids)
@@ -33,7 +33,7 @@ def no_tokens(corpus: Documents) -> TailwhError:
 
 
 def windows_of(sequence: TokenSequence, windowing: Windowing) -> Iterator[Window]:
-    """The last one also predicts what follows the document, which the word correction needs."""
+    """The last window also predicts what follows the document, which the word correction needs."""
     ids, done = sequence.ids, 0
     if len(ids) <= windowing.context and len(sequence.intervals) == 1:  # as below, but sooner
         ((first, last),) = sequence.intervals
@@ -70,7 +70,10 @@ def gather_blocks(
     windowing: Windowing,
     block_rows: int,
 ) -> Iterator[tuple[Block, bool]]:
-    """Each block, and whether it is the last. `origin` is the first number of their partition."""
+    """Gives each block, and whether it is the last.
+
+    `origin` is the first number of their partition.
+    """
     block, key = Block(unit_of(first_row)[0], first_row, first_row, origin=origin), None
     for sequence in sequences:
         if not sequence.rows:
@@ -138,7 +141,7 @@ class Planner:
                 raise refusal
 
     def count(self, corpus: Documents, most: int) -> tuple[int, TailwhError | None]:
-        """Its rows, until there are `most` or a record is refused."""
+        """Counts the corpus's rows, until there are `most` or a record is refused."""
         rows = 0
         try:
             for sequence in self.numbered(corpus, 0, 0, 0):
@@ -149,7 +152,10 @@ class Planner:
         return rows, None
 
     def blocks(self, corpus: Documents, doc: int = 0, row: int = 0) -> Iterator[Block]:
-        """From a document whose first row is known. Only the first block may then be cut short."""
+        """Plans from a document whose first row is known.
+
+        Only the first block may then be cut short.
+        """
         sequences = self.numbered(corpus, doc, doc, row)
         for block, is_last in gather_blocks(sequences, row, 0, self.windowing, self._block_rows):
             if is_last:
@@ -161,7 +167,7 @@ class Planner:
     def partition_blocks(
         self, partition: Documents, skipped: int, doc: int, row: int
     ) -> Iterator[Block]:
-        """The last one takes in the numbers that are left over, so that the run has no gap."""
+        """The last block takes in the numbers that are left over, so that the run has no gap."""
         origin = row - row % PARTITION_ROWS
         sequences = self.numbered(partition, skipped, doc, row)
         for block, is_last in gather_blocks(

@@ -24,7 +24,7 @@ class Stretches(NamedTuple):
 
 
 class WordEnds(NamedTuple):
-    """Where each word ends, but for the last of a stretch, which takes all that is left."""
+    """It says where each word ends, but for the last of a stretch, which takes all that is left."""
 
     at: Ints
     before: Ints  # per stretch, how many of them earlier stretches have
@@ -44,7 +44,7 @@ def word_ends(placed: Placed, stretches: Stretches, controls: Mask) -> WordEnds:
 
 
 def _cut_out(texts: Texts, starts: Ints, ends: Ints) -> pa.Array:
-    """These ranges of bytes as trimmed text. A character that an edge splits is left out."""
+    """Gives these ranges of bytes as trimmed text. A character that an edge splits is left out."""
     byte_at, offsets = texts.byte_at, np.zeros(2 * len(starts) + 1, np.int64)
     offsets[1::2] = byte_at[np.searchsorted(byte_at, starts)]
     offsets[2::2] = byte_at[np.searchsorted(byte_at, ends, side="right") - 1]
@@ -54,7 +54,7 @@ def _cut_out(texts: Texts, starts: Ints, ends: Ints) -> pa.Array:
 
 
 def spread(values: pa.Array, where: Mask) -> pa.Array:
-    """The strings in turn at these places, and NULL at the others.
+    """Puts the strings in turn at these places, and NULL at the others.
 
     Arrow's `take` would reserve the mean length for every place, which a long word makes quadratic.
     """
@@ -66,7 +66,10 @@ def spread(values: pa.Array, where: Mask) -> pa.Array:
 
 
 def row_columns(placed: Placed, stretches: Stretches, words: WordEnds, skipped: Mask) -> Columns:
-    """A value for each token of the stretches. `skipped` says whose first token has no row."""
+    """Gives a value for each token of the stretches.
+
+    `skipped` says whose first token has no row.
+    """
     counts = stretches.last - stretches.first
     opens, stretch = counts.cumsum() - counts, np.repeat(np.arange(len(counts)), counts)
     tokens = np.arange(counts.sum()) + (stretches.first - opens)[stretch]

@@ -88,7 +88,7 @@ class Sequencer:
     def up_to_refusal(
         self, documents: list[Document]
     ) -> tuple[list[TokenSequence], TailwhError | None]:
-        """The documents before one that is refused, since a token limit may end the run there."""
+        """Gives the documents before a refused one, since a token limit may end the run there."""
         try:
             return self.sequences(documents), None
         except TailwhError as refusal:

@@ -20,7 +20,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]+")
 
 
 class Texts:
-    """Texts end to end. Every place counts from the start of the first."""
+    """It holds texts end to end. Every place counts from the start of the first."""
 
     def __init__(self, texts: list[str]) -> None:
         self.texts, self.joined = texts, "".join(texts)
@@ -36,7 +36,7 @@ class Texts:
 
     @cached_property
     def is_space(self) -> Mask:
-        """Per character."""
+        """Says for each character whether it is whitespace."""
         return _IS_SPACE.take(self.codes, mode="clip")
 
     def per_byte(self, characters: Mask) -> Mask:
@@ -45,7 +45,7 @@ class Texts:
 
 @dataclass
 class Placed:
-    """Tokens, with their spans of bytes."""
+    """It holds tokens, with their spans of bytes."""
 
     texts: Texts
     ids: Ints
@@ -65,13 +65,13 @@ class Placed:
 
 
 def covered(size: int, starts: Ints, ends: Ints) -> Mask:
-    """Which of `size` places lie in any of these ranges."""
+    """Says which of `size` places lie in any of these ranges."""
     steps = np.bincount(starts, minlength=size + 1) - np.bincount(ends, minlength=size + 1)
     return np.asarray(steps.cumsum()[:-1] > 0)
 
 
 def _spell(tokenizer: Tokenizer, ids: Ints, firsts: Ints) -> tuple[NDArray[np.uint8], Ints]:
-    """The tokens' bytes and bounds, less the space that each of the tokens `firsts` begins with."""
+    """Gives the tokens' bytes and bounds, less the space that begins each token in `firsts`."""
     data, bounds = tokenizer.spell(ids)
     at = bounds[firsts][bounds[firsts] < bounds[firsts + 1]]
     spaces = at[data[at] == ord(" ")]
@@ -79,7 +79,7 @@ def _spell(tokenizer: Tokenizer, ids: Ints, firsts: Ints) -> tuple[NDArray[np.ui
 
 
 def place(tokenizer: Tokenizer, encoder: Encoder, texts: Texts, ids: Ints, edges: Ints) -> Placed:
-    """By the tokens' lengths where they spell the texts, since offsets are slow to read."""
+    """Places tokens by their lengths where they spell the texts, since offsets are slow to read."""
     lengths = np.diff(tokenizer.spell(ids)[1][edges])
     data, bounds = _spell(tokenizer, ids, edges[:-1][lengths == np.diff(texts.edges) + 1])
     exact = np.array_equal(data, texts.data) and np.array_equal(bounds[edges], texts.edges)
@@ -115,7 +115,7 @@ def place_by_offsets(
 
 
 def _unseen(encoder: Encoder, texts: Texts, first: Ints, last: Ints, unknown: Mask) -> Mask:
-    """Per character: whether the tokenizer dropped it, or gave its unknown token for it."""
+    """Says of each character whether the tokenizer dropped it or gave its unknown token."""
     size, is_space = len(texts.codes), texts.is_space
     lost_spaces = is_space & ~covered(size, first, last)
     if encoder.implies_spaces:
@@ -144,7 +144,7 @@ def _readable(data: bytes, bounds: Ints) -> tuple[str, Ints]:
 
 
 def decode(tokenizer: Tokenizer, ids: Ints, edges: Ints, firsts: Ints) -> Placed:
-    """The texts that ids spell. `firsts` are the tokens that begin a sequence."""
+    """Gives the texts that ids spell. `firsts` are the tokens that begin a sequence."""
     data, bounds = _spell(tokenizer, ids, firsts if tokenizer.adds_space else firsts[:0])
     texts, starts, size = [], np.zeros(len(ids) + 1, np.int64), 0
     for low, high in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):

@@ -23,20 +23,20 @@ def load(spec: Spec, *, special_tokens: bool) -> Backend:
 
 
 def bare(spec: Spec) -> Spec:
-    """Deterministic, and without the post-processor, which adds tokens and trims offsets."""
+    """Makes it deterministic, and drops the post-processor, which adds tokens and trims offsets."""
     model = {key: value for key, value in spec["model"].items() if key not in _SAMPLING}
     return {**spec, "model": model, "post_processor": None, "truncation": None, "padding": None}
 
 
 def _merges(model: Spec) -> list[tuple[str, str, str]]:
-    """Each merge's two pieces, and the piece that they make."""
+    """Gives each merge's two pieces, and the piece that they make."""
     continuing = model.get("continuing_subword_prefix") or ""
     pairs = (m.split(" ") if isinstance(m, str) else m for m in model.get("merges", ()))
     return [(left, right, left + right.removeprefix(continuing)) for left, right in pairs]
 
 
 def control_tokens(spec: Spec) -> dict[str, int]:
-    """The special tokens, less ordinary pieces that were given a role, such as "!" for padding."""
+    """Gives the special tokens, less ordinary pieces with a role, such as "!" for padding."""
     special = {t["content"]: t["id"] for t in spec["added_tokens"] if t["special"]}
     ordinary = {text for text in special if len(text) == 1}
     if doubtful := {text for text in special if not _MARKUP.fullmatch(text)}:
@@ -45,7 +45,7 @@ def control_tokens(spec: Spec) -> dict[str, int]:
 
 
 def without_controls(spec: Spec, controls: dict[str, int]) -> Spec:
-    """With its control tokens renamed, since a model would match them like any other piece."""
+    """Renames the control tokens, since a model would match them like any other piece."""
 
     def hide(piece: str) -> str:
         return _UNTYPEABLE + piece if piece in controls else piece
@@ -71,7 +71,7 @@ def unknown_id(spec: Spec) -> int | None:
 
 
 def unmerged(spec: Spec) -> Spec:
-    """A BPE that gives each character a token, and DROPPED to those that `spec` leaves out."""
+    """Makes a BPE with a token for each character, and DROPPED for those that `spec` omits."""
     vocab = spec["model"]["vocab"]
     changes = {"merges": [], "ignore_merges": False, "unk_token": DROPPED, "fuse_unk": False}
     vocab = {**vocab, DROPPED: max(vocab.values()) + 1}
@@ -79,7 +79,7 @@ def unmerged(spec: Spec) -> Spec:
 
 
 def identity(spec: Spec, vocab: dict[str, int]) -> str:
-    """Equal for tokenizers that turn every text into the same ids."""
+    """The identity is equal for tokenizers that turn every text into the same ids."""
     model = spec["model"]
     added = [token for token in spec["added_tokens"] if not token["special"]]
     special = {token["content"] for token in spec["added_tokens"] if token["special"]}
@@ -96,7 +96,7 @@ def identity(spec: Spec, vocab: dict[str, int]) -> str:
 
 
 def _behaviour(stage: Any) -> Any:
-    """A tokenizer stage less the settings that change only offsets."""
+    """Gives a tokenizer stage less the settings that change only offsets."""
     if isinstance(stage, dict):
         if stage.get("type") == "Sequence" and not any(v for k, v in stage.items() if k != "type"):
             return None

@@ -75,7 +75,7 @@ class Template:
 
 
 def read_template(path: Path) -> str | dict[str, str]:
-    """A Jinja file, or a JSON file such as tokenizer_config.json that has a chat_template."""
+    """Reads a Jinja file, or a JSON file such as tokenizer_config.json that has a chat_template."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         source = json.loads(text)["chat_template"] if path.suffix.lower() == ".json" else text

@@ -24,8 +24,9 @@ _MARKUP_OR_SPACE = re.compile(rb"[<\[].*[>\]]|(\s|\xe2\x96\x81)*")
 
 
 def same_ids(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-    """Whether an id means one token to both. Each is a run's manifest, or a tokenizer's `marks`.
+    """Says whether an id means one token to both.
 
+    Each is a run's manifest, or a tokenizer's `marks`.
     llama.cpp's rules cannot be compared with those of another, so there the vocabulary decides.
     """
     ids = {ours["tokenizer_id"], theirs["tokenizer_id"]}
@@ -77,21 +78,21 @@ class Tokenizer:
         self.adds_bos: bool = self.own_prefix == (bos,)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Made anew in a worker: a pickled encoder forgets how it treats special strings."""
+        """A worker makes it anew, since a pickled encoder forgets how it treats special strings."""
         return type(self), (self.original, self.label), {"id": self.id}
 
     def _ordinary_pieces(self) -> list[tuple[int, bytes]]:
-        """Less those that converters add, pad with or rewrite."""
+        """Gives the pieces, less those that converters add, pad with or rewrite."""
         return [pair for pair in enumerate(self._pieces) if not _MARKUP_OR_SPACE.fullmatch(pair[1])]
 
     @cached_property
     def vocabulary_id(self) -> str:
-        """Equal for a tokenizer and its conversion to GGUF, however each cuts a text."""
+        """The id is equal for a tokenizer and its conversion to GGUF, however each cuts a text."""
         return digest([(index, piece.hex()) for index, piece in self._ordinary_pieces()])
 
     @property
     def marks(self) -> dict[str, str]:
-        """What a run's manifest says of it."""
+        """Gives what a run's manifest says of it."""
         return {"tokenizer_id": self.id, "vocabulary_id": self.vocabulary_id}
 
     def for_ids_of(self, tokenizer_id: str) -> "Tokenizer":
@@ -129,12 +130,15 @@ class Tokenizer:
         return pa.array([p.decode(errors="replace") for p in self._pieces], pa.large_string())
 
     def texts(self, ids: Ints) -> pa.Array:
-        """NULL for a padding row of the head, which has no token."""
+        """Gives the tokens' texts, with NULL for a padding row of the head, which has no token."""
         return self._texts.take(pa.array(ids, mask=ids >= self.size))
 
     @cached_property
     def spellings(self) -> list[bytes]:
-        """What each token adds to a text. Some vocabularies mark the edges of words instead."""
+        """Gives what each token adds to a text.
+
+        Some vocabularies mark the edges of words instead.
+        """
         model, pieces = self._spec["model"], list(self._pieces)
         if ending := (model.get("end_of_word_suffix") or "").encode():
             pieces = [piece.replace(ending, b" ") for piece in pieces]
@@ -154,19 +158,22 @@ class Tokenizer:
         return pa.array([*self.spellings, b""], pa.large_binary())
 
     def spell(self, ids: Ints) -> tuple[NDArray[np.uint8], Ints]:
-        """The tokens' bytes, and where each starts and the last ends. A padding row has none."""
+        """Gives the tokens' bytes, and where each starts and the last ends.
+
+        A padding row has none.
+        """
         _, edges, data = self._spelling_array.take(np.minimum(ids, self.size)).buffers()
         bounds = np.frombuffer(edges, np.int64, len(ids) + 1)
         return np.frombuffer(data, np.uint8, bounds[-1]), bounds
 
     @cached_property
     def adds_space(self) -> bool:
-        """Whether a text's first token begins with a space that the text does not have."""
+        """Says whether a text's first token begins with a space that the text does not have."""
         return self.spell(self.plain.ids(["a"])[0])[0].tobytes().startswith(b" ")
 
     @cached_property
     def joins_spaces(self) -> bool:
-        """Whether a space is usually part of the next word's token."""
+        """Says whether a space is usually part of the next word's token."""
         return any(piece[:1] == b" " and piece[1:2].isalpha() for piece in self.spellings)
 
     @property
@@ -178,7 +185,7 @@ class Tokenizer:
         return [self.original.eos_token_id]
 
     def word_classes(self, turn_ends: Iterable[int] = ()) -> NDArray[np.int8]:
-        """Per id: 1 if it begins with a space, 2 if it ends the text or a turn, else 0."""
+        """Gives each id 1 if it begins with a space, 2 if it ends the text or a turn, else 0."""
         classes = np.array([piece.startswith(b" ") for piece in self.spellings], np.int8)
         if self._marks_word_ends:
             classes[:] = _BEGINS_WITH_SPACE  # a word's last token says that it ends

@@ -20,7 +20,7 @@ _CLOSING_LENGTH = 128
 
 @dataclass(frozen=True)
 class Windowing:
-    """How one model's documents become its inputs."""
+    """A windowing says how one model's documents become its inputs."""
 
     context: int
     stride: int
@@ -35,7 +35,7 @@ class Windowing:
     variations: dict[str, Any] = field(default_factory=dict)  # further parts of a run's identity
 
     def plan(self, length: int, intervals: list[Range]) -> Iterator[tuple[int, int, Ints]]:
-        """The start and end of each window of a sequence, and the indices of its targets.
+        """Gives the start and end of each window of a sequence, and the indices of its targets.
 
         A window's last token is only a target. Tokens outside the intervals, such as a prompt,
         shape the windows like any others, but get no rows.
@@ -49,7 +49,7 @@ class Windowing:
 
     @property
     def closing_length(self) -> int:
-        """The input that predicts what follows a document, where its last window is full.
+        """Gives the input that predicts what follows a document, where its last window is full.
 
         It gives at least the context that a row gets, and adds little to a long document's cost.
         """
@@ -60,7 +60,7 @@ class Windowing:
 def _choose_prefix(
     tokenizer: Tokenizer, options: TextOptions, notify: Notify
 ) -> tuple[tuple[int, ...], bool]:
-    """The tokens before a document, and whether they begin every window."""
+    """Gives the tokens before a document, and whether they begin every window."""
     label, start = tokenizer.label, tokenizer.start_id
     if not options.bos:
         return (), False
