@@ -31,7 +31,7 @@ _NAMES = must(
     "a field's name, or a list of names",
     lambda names: isinstance(names, Sequence) and all(isinstance(name, str) for name in names),
 )
-_PROMPT = "Context that gets no rows: text, or a conversation's earlier messages. Repeatable."
+_PROMPT = "A field that is read but not scored: text, or earlier messages. Repeatable."
 _TEMPLATE = "The prompt, as Jinja over the record's fields, or a file with that."
 _CHOICES = "A list of continuations of the prompt. Repeat it where each has a column."
 _ANSWER = "The right choice, or a list of them: its number from 0, letter, label or text."
@@ -71,7 +71,7 @@ def _field(help: str) -> Option:
 class ReadOptions(Options):
     """The options that say how records are read."""
 
-    text_field: Annotated[Name, _field("The field to score: text.")] = None
+    text_field: Annotated[Name, _field("The field to score. Default: text.")] = None
     prompt_field: Annotated[
         str | Sequence[str] | None, Option("Corpus", "F", _PROMPT, _NAMES, list[str])
     ] = None
@@ -112,7 +112,7 @@ class ReadOptions(Options):
         False
     )
     encoding: Annotated[
-        Name, Option("Corpus", "E", "The files' encoding: UTF-8.", _check_encoding)
+        Name, Option("Corpus", "E", "The files' encoding. Default: UTF-8.", _check_encoding)
     ] = None
     delimiter: Annotated[
         Name, Option("Corpus", "D", "What separates a table's cells, such as ; or tab.", _DELIMITER)

@@ -15,7 +15,9 @@ _TEXT = must(
 
 
 _TEMPLATE = "A Jinja file, or a model whose chat template takes the place of the tokenizer's."
-_VARIABLE = "For the chat template, such as enable_thinking=false. Repeatable."
+_CONTEXT = "The most tokens that the model reads at once. Default: its limit, at most 2,048."
+_STRIDE = "How many new tokens each later window scores. Default: the context, so none overlap."
+_VARIABLE = "A variable for the chat template, such as enable_thinking=false. Repeatable."
 
 
 def _value(text: str) -> Any:
@@ -41,14 +43,10 @@ def _check_variables(_: str, given: Any) -> None:
 class TextOptions(Options):
     """The options for windows, start tokens and templates."""
 
-    context: Annotated[
-        int | None, Option("Windows", "N", "Input length: the model's limit, at most 2,048.", count)
-    ] = None
-    stride: Annotated[
-        int | None, Option("Windows", "N", "New tokens per later window: the context.", count)
-    ] = None
+    context: Annotated[int | None, Option("Windows", "N", _CONTEXT, count)] = None
+    stride: Annotated[int | None, Option("Windows", "N", _STRIDE, count)] = None
     bos: Annotated[
-        bool, Option("Windows", None, "No start token; the first token gets no row.")
+        bool, Option("Windows", None, "Add no start token. The first token is then not scored.")
     ] = True
     bos_every_window: Annotated[
         bool, Option("Windows", None, "Begin every window with the start token.")
