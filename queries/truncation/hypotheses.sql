@@ -170,8 +170,8 @@ claims(k, hypothesis, lacks, scale, style, unit, sentence) AS (VALUES
         printf('Tokens under %g hold ', $tail::DOUBLE)
         || '{2:.2f}% of the model''s mass: {0} than of the real text.'),
     (3, 'The smoothing is uniform mixing', NULL, 100, '%.1f%%', NULL,
-        'The fit to {1} needs {0} uniform noise, and the least likely token allows from 0 to '
-        || '{2:.2g}%.'),
+        'The fit to {1} needs {0} uniform noise. Such noise lifts every token, so the least likely '
+        || 'token allows at most {2:.2g}% of it.'),
     (4, 'The better model is less diverse', 'needs a better model', 1, '%.3f', ' nats',
         'Of this and {1}, the worse model has {0} entropy.'),
     (5, 'Mistakes gather outside the head', 'needs an oracle', 100, '%.1f', ' points',
