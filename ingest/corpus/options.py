@@ -166,7 +166,7 @@ class ReadOptions(Options):
 
     def with_templates(self) -> Self:
         """Gives the same options with each template's own text, where a file was named."""
-        changed = {
+        changed: dict[str, Any] = {
             name: template_source(given, flag_of(name))
             for name in ("prompt_template", "choice_template")
             if (given := getattr(self, name))

@@ -20,7 +20,9 @@ def open_sides(
             first.require(field, f"--{side}-field")
             source = replace(opened.source, stem=f"{opened.source.stem}-{side}")
             reply = layouts.as_reply(first, field, options.prompt_fields)
-            own = replace(options, **reply | ({"prompt_field": None} if options.template else {}))
+            if options.prompt_template:  # its field is no option of the user's
+                del reply["prompt_field"]
+            own = replace(options, **reply)
             if own.text_field:
                 layouts.notice_unread(first, field, own.prompt_fields, is_side=True)
             sides.append(Corpus(source, own, opened.notices))
