@@ -186,26 +186,43 @@ FROM _matched WHERE same_tokens OR NOT is_cut;
 -- the baseline's rows are chosen on their own. A run with nothing in common stays, without a copy.
 CREATE MACRO _with_baseline(chosen, unchosen, of_documents, runs, "by", "where", baseline) AS TABLE
 WITH _theirs AS NOT MATERIALIZED (FROM query_table(unchosen) WHERE run = baseline),
-_links AS MATERIALIZED (
-    FROM _counterparts(of_documents)
-    WHERE EXISTS (FROM _theirs) AND run IN (SELECT run FROM query_table(chosen))
+-- A join by position is slow. So hashes find the documents that can be taken whole.
+_hashed_ids AS (
+    SELECT run, doc, sum(hash(pos, token_id)) AS ids FROM stored('tokens')
+    GROUP BY run, doc HAVING count(gold_logprob) = count(*)
 ),
+_hashed_ours AS (
+    SELECT run, doc, sum(hash(pos)) AS places, min(hash(_classes)) = max(hash(_classes)) AS is_one
+    FROM query_table(chosen) GROUP BY run, doc
+),
+_hashed_theirs AS (SELECT doc, sum(hash(pos)) AS places FROM _theirs GROUP BY doc),
+_compared AS (
+    SELECT l.*, same_tokens AND a.places IS NOT NULL
+        AND (is_one AND a.places = b.places AND x.ids = y.ids) IS NOT TRUE AS by_position
+    FROM _counterparts(of_documents) l
+    LEFT JOIN _hashed_ours a USING (run, doc) LEFT JOIN _hashed_ids x USING (run, doc)
+    LEFT JOIN _hashed_theirs b ON b.doc = l.counterpart
+    LEFT JOIN _hashed_ids y ON y.run = baseline AND y.doc = l.counterpart
+    WHERE EXISTS (FROM _hashed_theirs) AND l.run IN (SELECT run FROM _hashed_ours)
+        AND (b.places IS NOT NULL OR NOT same_texts)
+),
+-- The list makes DuckDB hash the links and not the rows, as in `sliced`.
+_links AS MATERIALIZED (SELECT unnest(list(_compared), max_depth := 2) FROM _compared),
 _scored AS NOT MATERIALIZED (FROM stored('tokens') WHERE gold_logprob IS NOT NULL),
 -- Each step is materialised, or DuckDB may join all documents by their positions first.
 _places AS MATERIALIZED (
     SELECT run, doc, pos, token_id, counterpart FROM _links JOIN _scored USING (run, doc)
-    WHERE same_tokens
+    WHERE by_position
 ),
 _shared AS MATERIALIZED (
     SELECT a.run, a.doc, a.pos AS _at FROM _places a
     SEMI JOIN _scored b ON b.run = baseline AND b.doc = a.counterpart AND b.pos = a.pos
         AND b.token_id IS NOT DISTINCT FROM a.token_id
     SEMI JOIN _theirs t ON t.doc = a.counterpart AND t.pos = a.pos
-    UNION ALL SELECT run, doc, -1 FROM _links -- the whole document
-    WHERE NOT same_tokens AND (NOT same_texts OR counterpart IN (SELECT doc FROM _theirs))
+    UNION ALL SELECT run, doc, -1 FROM _links WHERE NOT by_position -- the whole document
 ),
 _linked_rows AS NOT MATERIALIZED (
-    SELECT r.*, if(same_tokens, r.pos, -1) AS _at, same_texts AS _follows, _link
+    SELECT r.*, if(by_position, r.pos, -1) AS _at, same_texts AS _follows, _link
     FROM query_table(chosen) r JOIN _links l USING (run, doc)
     WHERE l.reach IS NULL OR r.pos < l.reach
 ),
@@ -215,7 +232,8 @@ _followed AS MATERIALIZED (
     FROM _ours WHERE run <> baseline AND _follows
 )
 SELECT * EXCLUDE (_at, _follows) FROM _ours
-UNION ALL BY NAME FROM query_table(chosen) ANTI JOIN _shared USING (run)
+UNION ALL BY NAME FROM query_table(chosen)
+WHERE NOT list_contains((SELECT coalesce(list(DISTINCT run), []) FROM _shared), run)
 UNION ALL BY NAME SELECT t.* EXCLUDE (_at), _classes, _copy_for, _link
 FROM (SELECT *, unnest([pos, -1]) AS _at FROM _theirs) t JOIN _followed USING (doc, _at)
 UNION ALL BY NAME SELECT r.*, l.run AS _copy_for, l._link
@@ -322,6 +340,9 @@ _strata AS (
     } AS stratum
     FROM _counted
 ),
+-- DuckDB overestimates this table, and would hash all the rows to join them with it. It takes a
+-- table that has passed through a list to be small.
+_few_strata AS (SELECT unnest(list(_strata), max_depth := 2) FROM _strata),
 _divided AS NOT MATERIALIZED (
     SELECT r.* EXCLUDE (_partner, _place, _classes, _copy_for, _link),
         s.stratum, s.prompt_id, s.counterpart, CASE
@@ -329,7 +350,7 @@ _divided AS NOT MATERIALIZED (
             WHEN s.units >= $MOST_CLUSTERS THEN s.unit % $MOST_CLUSTERS
             ELSE s.unit
         END AS cluster_id
-    FROM _rows r JOIN _strata s ON r.run = s.run AND r.doc = s.doc
+    FROM _rows r JOIN _few_strata s ON r.run = s.run AND r.doc = s.doc
         AND r._partner IS NOT DISTINCT FROM s._partner
         AND r._classes IS NOT DISTINCT FROM s._classes
         AND r._copy_for IS NOT DISTINCT FROM s._copy_for

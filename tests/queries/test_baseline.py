@@ -156,6 +156,21 @@ def test_the_baseline_follows_the_runs_own_tokens_in_any_order(wh, folder):
         wh.query("summary", runs="other", baseline="theirs", by="context")
 
 
+def test_equally_many_rows_are_not_taken_for_the_same_rows(wh, folder):
+    """Document 0 differs in one id, document 1 in a missing score, and 2 in its positions."""
+    own, theirs = -np.random.default_rng(0).exponential(3, (2, 6, 4))
+    ids, pos = np.full((6, 4), 7), np.tile(np.arange(4), (6, 1))
+    given = {"gold_logprob": own.ravel(), "token_id": ids.ravel(), "pos": pos.ravel()}
+    write_run(folder, "own", [4] * 6, given)
+    ids[0, 2], theirs[1, 1], pos[2, 3] = 8, np.nan, 9
+    given["gold_logprob"] = pl.Series(theirs.ravel(), nan_to_null=True).to_arrow()
+    write_run(folder, "theirs", [4] * 6, given)
+    lead = theirs - own
+    lead[0, 2] = lead[2, 3] = np.nan
+    found = wh.query("summary", runs="own", baseline="theirs")
+    assert found.select("tokens", "loss").row(0) == approx((21, np.nanmean(lead)), rel=1e-4)
+
+
 @pytest.mark.slow
 def test_samplers_are_compared_on_as_many_samples_and_tokens(wh, folder):
     """Both draw the same samples, so only their number and length could make them differ."""
