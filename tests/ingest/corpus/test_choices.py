@@ -2,11 +2,14 @@
 
 import csv
 import json
+import re
+import subprocess
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import ROOT
 
 from tailwh.ingest.corpus.options import PromptOptions, ReadOptions
 from tailwh.ingest.corpus.sources import open_corpus
@@ -182,3 +185,20 @@ def test_choices_after_a_conversation_are_the_assistants_replies():
     assert [d.messages for d in documents] == [
         [*asked, {"role": "assistant", "content": text}] for text in TEXTS
     ]
+
+
+def test_the_manuals_recipe_for_hellaswag_gives_the_texts_of_lm_eval():
+    recipe = re.search(r"clean=.*?(?=```)", (ROOT / "docs/choices.md").read_text(), re.DOTALL)[0]
+    script = "tailwh() { printf '%s\\0' \"$@\"; }\n" + recipe
+    words = subprocess.check_output(["bash", "-c", script], text=True).split("\0")
+    record = {"activity_label": "Home", "ctx_a": "[header] How to mop [title] Fill a pail."}
+    record |= {"ctx_b": "you", "endings": ["[substeps] Wring it.", "wring it."], "label": 1}
+    documents = read(
+        [record],
+        choices_field="endings",
+        answer_field="label",
+        prompt_template=words[words.index("--prompt-template") + 1],
+        choice_template=words[words.index("--choice-template") + 1],
+    )
+    assert [document.text for document in documents] == ["  Wring it.", " wring it."]
+    assert documents[0].prompt == "Home: How to mop. Fill a pail. You"
