@@ -299,6 +299,12 @@ def draw(analysis: Analysis, table: Table, inventory: Inventory, format: str, **
     return _render(made, format)
 
 
+def for_page(analysis: Analysis, table: Table, inventory: Inventory) -> bytes:
+    """Draws an SVG whose text the browser sets, which is quicker and has every character."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        return draw(analysis, table, inventory, "svg", warns=False)
+
+
 def save(analysis: Analysis, table: Table, inventory: Inventory, path: Path, **look: Any) -> None:
     """`look` holds the keywords of `figure`."""
     picture = draw(analysis, table, inventory, path.suffix[1:].lower(), notify=notice, **look)

@@ -3,8 +3,8 @@
 import base64
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any
 
 from tailwh.output.tables import Table
 from tailwh.output.terminal import notice
-from tailwh.report import cases, contents, grids, plots
+from tailwh.report import cases, contents, grids
 from tailwh.report.answer import verdict_table
 from tailwh.report.leads import choose_lead
 from tailwh.report.measured import what_was_measured
@@ -31,6 +31,7 @@ from tailwh.warehouse.version import VERSION
 
 _MOST_REMARKS = 5
 _MOST_ROWS_IN_PARALLEL = 1_000_000  # beyond that, each query needs the cores and the memory
+_MOST_ROWS_FOR_ONE_THREAD = 200_000
 _FIRST_TASK = "The details behind the answer"
 
 
@@ -81,6 +82,15 @@ class Part:
         notice(f"Warning: {self.analysis.name} is incomplete in the report. {error}")
 
 
+def _helping(waiting: deque[tuple[Future[Part], Callable[[], Part]]]) -> Iterator[Part]:
+    """Gives a pool's results. Rather than wait for one, it does the pool's last job itself."""
+    while waiting:
+        if not waiting[0][0].done() and waiting[-1][0].cancel():
+            yield waiting.pop()[1]()
+        else:
+            yield waiting.popleft()[0].result()
+
+
 class _Report:
     """Fills the parts with their tables, pictures and passages."""
 
@@ -89,6 +99,12 @@ class _Report:
         service.say(whole, sharing.left_behind(whole))
         self._service, self._stack, self.session = service, stack, sharing.for_sharing(whole)
         self._open: dict[frozenset[str], Session] = {}
+        rows = sum(output.ledger.rows for output in self.session.outputs)
+        self._is_small = rows <= _MOST_ROWS_IN_PARALLEL
+        # A few rows need one thread. It must be DuckDB's own: a thread of Python's would keep
+        # stopping for the interpreter's lock, which the drawing holds.
+        has_few = rows <= _MOST_ROWS_FOR_ONE_THREAD
+        self._settings = {"threads": 1, "external_threads": 0} if has_few else {}
         self.selection = Selection(service, self.session)
 
     def _session_of(self, runs: list[str] | None, *, is_own: bool = False) -> Session:
@@ -98,7 +114,7 @@ class _Report:
         session = Session(self.session.inventory, runs, self.session.notify)
         session.library = self.session.library
         if not is_own:
-            self._open[key] = self._stack.enter_context(session.kept_open())
+            self._open[key] = self._stack.enter_context(session.kept_open(**self._settings))
         return session
 
     def _ask(self, part: Part, session: Session) -> Part:
@@ -109,44 +125,36 @@ class _Report:
             part.fail(error)
         return part
 
-    def _answered(self, parts: list[Part]) -> Iterator[Part]:
-        """Gives the parts as their tables come in, so that each can be drawn while others run."""
+    def start(self, parts: list[Part]) -> Iterator[Part]:
+        """Begins to ask, and returns the parts as their tables come in."""
         asks = [partial(self._ask, p, self._session_of(p.runs, is_own=p.is_own)) for p in parts]
-        if sum(output.ledger.rows for output in self.session.outputs) > _MOST_ROWS_IN_PARALLEL:
-            yield from (ask() for ask in asks)
-            return
-        # A small query is mostly planned, on one core. So a second thread works through them from
-        # the front, and this one takes the last whenever it has nothing to draw.
+        if not self._is_small:
+            return (ask() for ask in asks)
+        # A small query is mostly planned, on one core, so it can run while a picture is drawn.
         pool = ThreadPoolExecutor(1)
         self._stack.callback(pool.shutdown, cancel_futures=True)
-        waiting = deque((pool.submit(ask), ask) for ask in asks)
-        while waiting:
-            if not waiting[0][0].done() and waiting[-1][0].cancel():
-                yield waiting.pop()[1]()
-            else:
-                yield waiting.popleft()[0].result()
+        return _helping(deque((pool.submit(ask), ask) for ask in asks))
 
-    def _draw(self, part: Part) -> None:
+    def draw(self, part: Part) -> None:
+        from tailwh.report import plots  # matplotlib loads while the first queries run
+
         is_crowded = (
             part.analysis.name in ("summary", "divergence") and len(part.runs or ()) > 3 * MOST_RUNS
         )
-        if not (part.table.rows and part.analysis.charts) or is_crowded or part.lists_cases:
+        if not (part.table.rows and part.analysis.charts) or is_crowded:
             return
         try:
-            svg = plots.draw(part.analysis, part.table, self.session.inventory, "svg", warns=False)
+            svg = plots.for_page(part.analysis, part.table, self.session.inventory)
         except TailwhError as error:
             part.fail(error)
         else:
             part.chart = base64.b64encode(svg).decode()
             part.chart_width = float(re.findall(rb'width="([\d.]+)pt"', svg[:1000])[0])
 
-    def fill(self, parts: list[Part]) -> None:
-        for part in self._answered(parts):
-            self._draw(part)
-
     def passages(self, parts: list[Part]) -> list[dict[str, Any]]:
-        """Shortens the lists of cases, and reads the passages of all of them at once."""
-        listed = {p: cases.shortened(p.analysis.name, p.table) for p in parts if p.lists_cases}
+        """Asks for these lists of cases, and reads the passages of all of them at once."""
+        asked = (self._ask(part, self._session_of(part.runs)) for part in parts)
+        listed = {part: cases.shortened(part.analysis.name, part.table) for part in asked}
         oracles = self.selection.oracles
         partners = {oracle: run for run, oracle in oracles.items()} | oracles
         rows = [row for own in listed.values() for row in own]
@@ -197,9 +205,12 @@ def make_report(service: Service, runs: list[str] | None, files: Sequence[str] =
         report = _Report(service, runs, stack)
         asked = {name: service.analysis(name) for name in files}
         parts = _planned(report, asked, is_private=bool(runs))
-        report.fill(parts)
-        parts = [part for part in parts if part.table.rows or part.is_own]
-        passages, settings = report.passages(parts), report.settings()
+        answered = report.start([part for part in parts if not part.lists_cases])
+        passages = report.passages([part for part in parts if part.lists_cases])
+        settings = report.settings()
+        for part in answered:
+            report.draw(part)
+    parts = [part for part in parts if part.table.rows or part.is_own]
     session = report.session
     results = {part.analysis.name: part.table for part in parts if not part.is_own}
     lead = choose_lead(session, results)

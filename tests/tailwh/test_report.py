@@ -191,7 +191,7 @@ def opening(wh, monkeypatch):
         monkeypatch.setattr(
             contents, "places", lambda all: places(a for a in all if a.name in names)
         )
-        monkeypatch.setattr(study._Report, "_draw", lambda *_: None)
+        monkeypatch.setattr(study._Report, "draw", lambda *_: None)
         page = opened(study.make_report(wh._service, None).html)
         assert page.get("$('.verdicts').getBoundingClientRect().bottom") < DESK[1]
         assert page.get("$('section').id") == names[0]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import duckdb
 
@@ -63,10 +64,11 @@ def _as_views(selects: dict[str, str]) -> list[str]:
 class _Database:
     """The DuckDB of one session. It makes each view and macro once, when a query first needs it."""
 
-    def __init__(self, session: "Session", wanted: set[str] | None) -> None:
+    def __init__(self, session: "Session", wanted: set[str] | None, **settings: Any) -> None:
         """`wanted` names the views that its queries may read. None allows all."""
         spill = f"{tempfile.gettempdir()}/tailwh-{uuid.uuid4().hex}"
-        self._session, self._maker = session, duckdb.connect(config={"temp_directory": spill})
+        self._session = session
+        self._maker = duckdb.connect(config={"temp_directory": spill, **settings})
         self._made, self._lock = set[str](), threading.Lock()
         if (filesystem := session.inventory.store.filesystem) is not None:
             self._maker.execute("SET autoload_known_extensions = false")
@@ -157,9 +159,9 @@ class Session:
         return [run for name, run in self.inventory.runs.items() if name in names]
 
     @contextmanager
-    def kept_open(self) -> Iterator["Session"]:
+    def kept_open(self, **settings: Any) -> Iterator["Session"]:
         """Lets queries on any threads share views and macros. They must only read."""
-        with closing(_Database(self, None)) as self._kept:
+        with closing(_Database(self, None, **settings)) as self._kept:
             try:
                 yield self
             finally:
