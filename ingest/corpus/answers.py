@@ -129,7 +129,10 @@ def _answers(table: Iterable[Fields], options: ReadOptions) -> Iterator[_Answer]
                 f"{options.answer_file} has {len(lines):,} lines, but the corpus has "
                 f"{'more' if fields else 'fewer'} records. It needs one line for each."
             )
-        yield _answer(fields, options, line)
+        answer = _answer(fields, options, line)
+        if options.answer_file:
+            answer = answer._replace(where=f"{answer.where}, answered in {options.answer_file}")
+        yield answer
 
 
 def right_choices(table: Iterable[Fields], options: ReadOptions) -> list[Right]:

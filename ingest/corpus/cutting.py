@@ -132,7 +132,7 @@ def _cuts(data: IO[bytes], size: int, boundary: re.Pattern[bytes]) -> Iterator[i
 def cut(reader: FileReader) -> list[Section]:
     if reader.kind == "parquet":
         return list(_row_groups(reader))
-    is_json = reader.kind == "json" and not reader.is_one_array
+    is_json = reader.kind == "json" and not (reader.is_one_array or reader.options.records_field)
     if not (is_json or (reader.kind == "text" and reader.options.lines)):
         return [WholeFile(reader)]
     size, spans = reader.file.size, list[range | None]([None])

@@ -15,6 +15,7 @@ from tailwh.ingest.corpus.json_values import parse_json
 from tailwh.warehouse.errors import Notices, TailwhError
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+_FEWEST_RECORDS = 10  # a shorter list is more likely a part of one record
 
 
 def same_field(name: Any, wanted: str) -> bool:
@@ -125,7 +126,17 @@ class Fields:
     def require(self, wanted: str, flag: str) -> tuple[Any, list[str]]:
         if path := self._path(wanted):
             return path
-        raise no_such_field(self.where, wanted, self.rest, flag)
+        raise no_such_field(self.where, wanted, self.rest, flag, self._advice_on_lists())
+
+    def _advice_on_lists(self) -> str:
+        """Many JSON files are one object, with the real records in a list inside it."""
+        sizes = {name: len(value) for name, value in self.rest.items() if isinstance(value, list)}
+        longest = max(sizes, key=sizes.__getitem__, default=None)
+        if sizes.get(longest, 0) < _FEWEST_RECORDS:
+            return ""
+        return (
+            f"\nIf this is JSON whose records are in {longest!r}, name that with --records-field."
+        )
 
     def peek(self, wanted: str, flag: str = "another option") -> Any:
         """Gives a field's value, which also stays in the metadata."""

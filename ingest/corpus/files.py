@@ -16,7 +16,7 @@ from tailwh.warehouse.errors import Notices
 _TABLE_OPTIONS = FIELD_OPTIONS | {"encoding", "delimiter", "quoting", "header_row"}
 _ACCEPTS = {
     "text": {"encoding", "lines"},
-    "json": FIELD_OPTIONS | {"encoding"},
+    "json": FIELD_OPTIONS | {"encoding", "records_field"},
     "csv": _TABLE_OPTIONS,
     "tsv": _TABLE_OPTIONS,
     "xlsx": FIELD_OPTIONS | {"header_row", "sheet"},

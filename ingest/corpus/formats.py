@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import IO
 
 from tailwh.ingest.corpus import arrow, delimited, json_values, plain, sheets
+from tailwh.ingest.corpus.fields import Fields
 from tailwh.ingest.corpus.locate import split_name
 from tailwh.ingest.corpus.options import ReadOptions
 from tailwh.ingest.corpus.records import Record
@@ -86,6 +87,17 @@ class FileReader:
             self._dialect = delimited.find_dialect(stream, name, options, notices, tabs=tabs)
         return delimited.read_delimited(stream, name, self._dialect, options, notices)
 
+    def _listed(self, values: Iterator[Record]) -> Iterator[Record]:
+        """Gives the items of each value's --records-field, or else the values themselves."""
+        wanted, flag = self.options.records_field, "--records-field"
+        if wanted is None:
+            yield from values
+            return
+        for where, value in values:
+            items = Fields(where, value, "", self._notices).take_list(wanted, flag, "records")
+            for number, item in enumerate(items):
+                yield f"{where}, item {number} of {wanted!r}", item
+
     def _records(self, data: IO[bytes], span: range | None, before: int) -> Iterator[Record]:
         name = self.name
         match self.kind:
@@ -96,9 +108,11 @@ class FileReader:
             case "xlsx":
                 return sheets.read_sheet(data, name, self.options, self._notices)
             case "json" if self.is_one_array:
-                return json_values.read_array(self.text(data), name)
+                return self._listed(json_values.read_array(self.text(data), name))
             case "json":
-                return json_values.read_values(self.text(data, span), name, before + 1)
+                return self._listed(
+                    json_values.read_values(self.text(data, span), name, before + 1)
+                )
             case "text" if self.options.lines:
                 return plain.read_lines(self.text(data, span), name, before + 1)
             case "text":

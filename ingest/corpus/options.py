@@ -121,6 +121,7 @@ class ReadOptions(Options):
         Name, Option("Corpus", "Q", _QUOTING, one_of("--quoting", "csv", "none"))
     ] = None
     header_row: Annotated[int | None, Option("Corpus", "N", _HEADER, _LINE)] = None
+    records_field: Annotated[Name, _field("The list in a JSON file that holds its records.")] = None
     sheet: Annotated[Name, Option("Corpus", "NAME", "A workbook's sheet.")] = None
     config: Annotated[Name, Option("Corpus", "NAME", "A data set's configuration.")] = None
     split: Annotated[Name, Option("Corpus", "NAME", "A data set's split.")] = None

@@ -3,7 +3,8 @@
 -- Reading: Use this with label=correct. The documents are ordered by a score, with the most
 --   familiar first, and only the share answered is kept. accuracy is the share of positives among
 --   those. If the score knows nothing, the curve is flat. Documents that tie at the edge are kept
---   in equal parts. A point needs at least ten documents, unless all are answered.
+--   in equal parts. A point needs at least ten documents, unless all are answered. Its interval
+--   needs three positives and three negatives among them.
 -- Formula: accuracy is the share of positives among the answered × n most familiar of n documents.
 -- Parameter label = NULL: The field that holds each document's class. By default it is the field
 --   label. For generated text, label=correct takes the grades that graded gives.
@@ -63,7 +64,10 @@ edges AS (
 ),
 estimates AS (
     SELECT part, number, answered, min(least_value) AS least_value,
-        share(hits - edge * (kept - answered * n), answered * n) AS accuracy
+        struct_update(share(
+            hits - edge * (kept - answered * n), answered * n,
+            enough := least(sum(hits), sum(kept - hits)) > 2.999
+        ), value := sum(hits) / sum(kept)) AS accuracy
     FROM clusters JOIN edges USING (part, number, answered) GROUP BY part, number, answered
 )
 SELECT *, stratum.partner AS versus, if(familiar = 'high', 1, -1) * least_value AS threshold,

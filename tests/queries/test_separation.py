@@ -106,6 +106,13 @@ def test_the_curves_match_their_definitions(study, documents):
     )
 
 
+def test_an_accuracy_without_positives_is_0_and_has_no_interval(tmp_path, documents):
+    surest_first = documents[:100].with_columns(x=c("doc") / -100, label=(c("doc") >= 10) * 1)
+    curve = write(tmp_path, "a", surest_first).query("selective_accuracy").filter(score="logprob")
+    assert curve.select("accuracy", "ci_high").row(0) == (0, None)
+    assert curve["ci_low"][1] < curve["accuracy"][1] == pytest.approx(0.5)
+
+
 def test_the_classes_may_be_two_runs(tmp_path, documents):
     named = documents.with_columns(text=c("doc").cast(str))
     sides = {"machine": named.filter(label=1), "human": named.filter(label=0)}

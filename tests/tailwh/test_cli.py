@@ -126,7 +126,11 @@ def test_a_missing_extra_is_named(module, arguments, cli, small, monkeypatch):
 
 @pytest.mark.slow
 def test_every_table_fits_100_columns(cli, filled):
-    commands = [["query", name] for name in analyses.built_in()]
+    classes = ["-p", "label=meta.kind", "-p", "positive=a"]
+    commands = [
+        ["query", name, *(classes if one.group == "detection" else [])]
+        for name, one in analyses.built_in().items()
+    ]
     for command in [
         *commands,
         ["runs"],
@@ -199,7 +203,7 @@ def test_users_own_analyses(cli, filled):
     for name, text in files.items():
         (filled / "queries" / name).write_text(text)
     listing = cli("queries")
-    assert "longest\n    How long?" in listing.out
+    assert "* longest How long?" in " ".join(listing.out.split())
     assert listing.err.count("left out") == 5
     assert cli("query", "rare", "-p", "under=0", "-p", "word=007", "--format", "json").rows() == [
         {"n": 0, "w": "007"}

@@ -203,8 +203,9 @@ def test_selecting_a_run_reads_none_of_the_others(large, fill, folder, monkeypat
     for path in parts(folder):
         path.write_bytes(bytes(path.stat().st_size))
     with duckdb.connect(folder / "tailwh.duckdb") as shell:
-        for name in analyses.built_in():
-            shell.execute(f"FROM {name}(runs := ['other-mixed'])").fetchall()
+        for name, analysis in analyses.built_in().items():
+            more = ", label := 'meta.kind', positive := 'a'" * (analysis.group == "detection")
+            shell.execute(f"FROM {name}(runs := ['other-mixed']{more})").fetchall()
         with pytest.raises(duckdb.Error, match="parquet"):
             shell.execute("FROM summary()").fetchall()
 

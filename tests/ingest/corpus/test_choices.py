@@ -103,7 +103,7 @@ def test_a_table_without_a_header_and_answers_in_a_file_of_their_own(tmp_path):
     (labels := tmp_path / "labels.lst").write_text("2\n1\n")
     options |= {"header_row": 0, "answer_file": labels}
     assert right(read(table, answer_as="number-from-1", **options)) == ["no", "0"]
-    with pytest.raises(TailwhError, match=r"line 1: the right answer '2' matches none"):
+    with pytest.raises(TailwhError, match=r"line 1, .*lst: the right answer '2' matches none"):
         read(table, **options)
     labels.write_text("0\n")
     with pytest.raises(TailwhError, match="has 1 lines, but the corpus has more"):
