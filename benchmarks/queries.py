@@ -1,11 +1,12 @@
 """Queries on large synthetic warehouses, under a 4 GiB memory limit.
 
-python benchmarks/queries.py FOLDER {scale,parts,many}
+python benchmarks/queries.py FOLDER {scale,labelled,parts,many}
 
-`scale` times every analysis on 100 million token rows: two runs, and pairs for one of them. It
-leaves out word_surprisal, which would return them all. Of the spectra it writes only the tiers that
-a thinned query reads, which saves 25 GB. `parts` times a run of 10,000 parts before and after
-compaction, and `many` two commands on 200 runs. FOLDER keeps the warehouses.
+`scale` times the analyses of scored text on 100 million token rows: two runs, and pairs for one of
+them. It leaves out those that would return all the rows. Of the spectra it writes only the tiers
+that a thinned query reads, which saves 25 GB. `labelled` times a million short documents of two
+classes. `parts` times a run of 10,000 parts before and after compaction, and `many` two commands on
+200 runs. FOLDER keeps the warehouses.
 """
 
 import argparse
@@ -33,6 +34,8 @@ from tailwh.warehouse.storage.parts import commit_part, to_table
 DOCUMENT = 1000
 POOL = 100_000
 BARE = "SELECT sum(gold_logprob), sum(sample_logprob), sum(simpson), sum(doc) FROM tokens"
+LEFT_OUT = ("words", "training", "choices", "detection")
+SUBSETS = ["\"by\" := 'label'", "\"where\" := 'context > 256'", "baseline := 'oracle'"]
 
 
 def pools():
@@ -52,33 +55,29 @@ def pools():
     return [pa.table(columns) for columns in (model, oracle, pairs, spectra)]
 
 
-def documents(docs):
-    same = {
-        "text": "word " * 800,
-        "prompt": None,
-        "bytes": 4 * DOCUMENT,
-        "meta": "{}",
-        "source": None,
-    }
-    same |= {"ids": None, "intervals": None, "all_rows": DOCUMENT, "text_id": "t"}
+def documents(docs, length):
+    same = {"text": "word " * (4 * length // 5), "prompt": None, "bytes": 4 * length}
+    same |= {"source": None, "ids": None, "intervals": None, "all_rows": length}
     columns = {key: [value] * len(docs) for key, value in same.items()}
-    return to_table("documents", columns | {"doc": docs, "first_row": docs * DOCUMENT})
+    columns["text_id"] = [str(doc) for doc in docs]
+    columns["meta"] = [f'{{"label": {doc % 2}}}' for doc in docs]
+    return to_table("documents", columns | {"doc": docs, "first_row": docs * length})
 
 
-def fill(output, pool, rows, part_rows, seed=0):
+def fill(output, pool, rows, part_rows, seed=0, length=DOCUMENT):
     rng, kind = np.random.default_rng(seed), output.kind
     for start in range(0, rows, part_rows):
         row = np.arange(start, start + part_rows)
         if kind == "spectra" and rows > 10**7:
-            row = row[tiers(*np.divmod(row, DOCUMENT)) >= 2]
-        doc, pos = np.divmod(row, DOCUMENT)
+            row = row[tiers(*np.divmod(row, length)) >= 2]
+        doc, pos = np.divmod(row, length)
         drawn = pool.take(rng.integers(len(pool), size=len(row)))
         columns = dict(zip(drawn.column_names, drawn.columns, strict=True))
         columns |= {"doc": doc, "pos": pos, "context": pos + 1, "word_pos": pos, "row": row}
         columns |= {"byte_start": 4 * pos, "byte_end": 4 * pos + 4, "tier": tiers(doc, pos)}
         tables, docs = {kind: to_table(kind, columns)}, np.unique(doc)
         if kind == "tokens":
-            tables["documents"] = documents(docs)
+            tables["documents"] = documents(docs, length)
         record = {"start": start, "end": start + part_rows, "devices": [], "batch_tokens": 1}
         record |= {"documents": len(docs), "scored_documents": len(docs)}
         commit_part(output.store, output.folder, tables, record)
@@ -120,15 +119,26 @@ def seconds(service, sql, repeats=1, runs=None):
     return min(times)
 
 
+def measure(service, calls):
+    for call in calls:
+        repeats = 3 if call in (BARE, "FROM binned_gold_vs_expected()") else 1
+        print(f"{seconds(service, call, repeats):7.2f} s  {call}", flush=True)
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
+
+
 def scale(folder, names):
     service = Service(folder / "100m", lambda _: None)
     build(service, 50_000_000, 1_000_000)
-    names = names or [name for name in analyses.built_in() if name != "word_surprisal"]
-    cases = {"bare sum": BARE} | {name: f"FROM {name}()" for name in names}
-    for name, sql in cases.items():
-        repeats = 3 if name in ("bare sum", "binned_gold_vs_expected") else 1
-        print(f"{name:26}{seconds(service, sql, repeats):7.2f} s", flush=True)
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
+    of_text = [name for name, one in analyses.built_in().items() if one.group not in LEFT_OUT]
+    calls = [f"FROM {name}()" for name in names or of_text]
+    measure(service, [BARE, *calls, *(f"FROM summary({option})" for option in SUBSETS)])
+
+
+def labelled(folder, _):
+    service = Service(folder / "labelled", lambda _: None)
+    if not Inventory(service.store).runs:
+        fill(claim(service, run="model"), pools()[0], 40_000_000, 1_000_000, length=40)
+    measure(service, ["FROM separation()", "FROM summary(\"by\" := 'label')"])
 
 
 def parts(folder, _):
@@ -163,8 +173,8 @@ def many(folder, _):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("benchmark", choices=["scale", "parts", "many"])
+    parser.add_argument("benchmark", choices=["scale", "labelled", "parts", "many"])
     parser.add_argument("analyses", nargs="*")
     options = parser.parse_args()
-    benchmarks = {"scale": scale, "parts": parts, "many": many}
+    benchmarks = {"scale": scale, "labelled": labelled, "parts": parts, "many": many}
     benchmarks[options.benchmark](options.folder, options.analyses)
