@@ -71,6 +71,7 @@ def stand_ins(tmp_path_factory):
         "gpt2",
         "HuggingFaceTB/SmolLM2-135M",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "gpt-neo-125m",
     ]
     for seed, name in enumerate(names):
         tokenizer = copy.deepcopy(tiny.byte_tokenizer())

@@ -64,9 +64,11 @@ def _text(value: Any, fields: Fields, name: str) -> str:
     if isinstance(value, int | float) and not is_null(value):
         return str(value)
     if not isinstance(value, str) and not is_null(value):
+        parts = value.items() if isinstance(value, Mapping) else ()
+        paths = [f"'{name}.*.{key}'" for key, part in parts if isinstance(part, str)]
+        advice = f" Name the part that is the choice: {_FLAG} {' or '.join(paths)}." * bool(paths)
         raise TailwhError(
-            f"{fields.where}: a choice in {name!r} is a {type(value).__name__}, not text. Name the "
-            f"part that is text with a dotted path, such as {_FLAG} '{name}.*.text'."
+            f"{fields.where}: a choice in {name!r} is a {type(value).__name__}, not text.{advice}"
         )
     return "" if is_null(value) else checked_text(value, fields.where, name)
 

@@ -11,6 +11,7 @@
 --   lost count those, and changed is the share in which the two pick different choices.
 -- Formula: With p the softmax of the choices' log-probabilities, right_mass is the mean of Σ p over
 --   the right choices, expected_mass that of Σ p², and brier that of Σ (p − 1 if right else p)².
+--   The parameter where keeps a whole question if any token of its choices meets the condition.
 -- Needs: a run from ingest --choices-field with right answers (runs with answers)
 -- Output columns: run, questions, accuracy ± se, accuracy_norm ±, chance, right_mass ±,
 --   expected_mass, gap ±, brier ±, ece, null_ece, flips ±, gained, lost, changed, warning, subset

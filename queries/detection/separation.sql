@@ -182,6 +182,9 @@ SELECT *, stratum.partner AS versus, sign * at_1 AS threshold_at_1, sign * at_5 
     $baseline_score::VARCHAR AS baseline_score, concat_ws(' ', doubt,
         CASE WHEN positives = 0 OR negatives = 0
             THEN 'where a row has only one class, it has no estimates.' END,
+        CASE WHEN negatives = 0 AND versus IS NOT NULL AND $baseline IS NOT NULL THEN
+            'With a baseline, choose all four runs, and let positive match a run of each model.'
+        END,
         CASE WHEN positives + negatives < size THEN format(
             '{} rests on only {} of the {} documents of {}, since the others have no such score.',
             score, positives + negatives, size, stratum.run

@@ -62,8 +62,8 @@ SELECT run_a, run_b, nullif(concat_ws(' ',
         run_a, a.windows, run_b, b.windows
     ) END,
     CASE WHEN a.corpus_id <> b.corpus_id THEN format(
-        '{} and {} read different corpora; only documents of equal number and text are compared.',
-        run_a, run_b
+        '{} and {} differ in their corpus, or in how it was read, such as in the prompt. '
+        || 'Only documents of equal number and text are compared.', run_a, run_b
     ) END
 ), '') AS warning
 FROM _described a JOIN _described b USING (run_a, run_b) WHERE a.side = 1 AND b.side = 2;

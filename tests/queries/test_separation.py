@@ -129,6 +129,8 @@ def test_the_classes_may_be_two_runs(tmp_path, documents):
     assert interval(row, "auc") == jackknife(
         both.filter(c("number") < 100), lambda frame: area()(frame) - area("worse")(frame), "number"
     )
+    too_few = wh.query("separation", runs="a *", positive="* machine", baseline="b machine")
+    assert too_few["auc"][0] is None and "choose all four runs" in too_few["warning"][0]
     with pytest.raises(TailwhError, match="No other chosen run has the model of a machine"):
         wh.query("separation", runs=["a machine", "b human"], positive="a machine")
 

@@ -179,6 +179,13 @@ def test_a_broken_template_is_refused(template, said):
         read([{"question": "Q", "c": TEXTS}], choices_field="c", prompt_template=template)
 
 
+def test_choices_that_are_records_are_read_by_the_path_that_the_error_names():
+    records = [{"prompt": "A colour?", "c": [{"id": 7, "body": "red"}, {"id": 8, "body": "dog"}]}]
+    with pytest.raises(TailwhError, match=r"--choices-field 'c\.\*\.body'\.$"):
+        read(records, choices_field="c")
+    assert [d.text for d in read(records, choices_field="c.*.body")] == [" red", " dog"]
+
+
 def test_choices_after_a_conversation_are_the_assistants_replies():
     asked = [{"role": "user", "content": "A colour?"}]
     documents = read([{"prompt": asked, "c": TEXTS}], choices_field="c")
