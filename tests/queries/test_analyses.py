@@ -18,14 +18,22 @@ from tailwh.warehouse.sql import analyses
 approx, c = pytest.approx, pl.col
 
 
+def described(world):
+    """The labels and ids that some analyses need."""
+    texts = np.split(world.gold, np.cumsum(world.lengths)[:-1])
+    meta = [{"label": doc % 3 == 0} for doc in range(len(texts))]
+    return {"meta": meta, "ids": [[0, *text.tolist()] for text in texts]}
+
+
 @pytest.fixture(scope="module")
 def given(tmp_path_factory):
     """A noisy and a heated model against the truth, on 24 documents of unequal length."""
     path, world = tmp_path_factory.mktemp("given"), World(24, 150, seed=5)
     world.lengths = [40, 260] * 12
     world.write(path, "truth", world.truth)
-    world.write(path, "a", world.truth + 1.2 * world.noise(world.truth.shape), "truth")
-    world.write(path, "b", world.heated(1.3), "truth")
+    noisy = world.truth + 1.2 * world.noise(world.truth.shape)
+    world.write(path, "a", noisy, "truth", **described(world))
+    world.write(path, "b", world.heated(1.3), "truth", **described(world))
     return tailwh.connect(path)
 
 
@@ -118,8 +126,8 @@ def test_one_distribution_by_hand(wh, folder):
 def test_certainty_and_impossibility_break_no_analysis(wh, folder):
     world = World(25, 4, width=3)
     logits = np.tile([0, -np.inf, -np.inf], (100, 1))
-    world.write(folder, "truth", world.truth)
-    world.write(folder, "certain", logits, "truth")
+    world.write(folder, "truth", world.truth, **described(world))
+    world.write(folder, "certain", logits, "truth", **described(world))
     for name in analyses.built_in():
         wh.query(name)
     assert wh.query("binned_gold_vs_expected", runs="certain").select(

@@ -33,7 +33,8 @@ def student(ids):
 @pytest.fixture(scope="module")
 def known(tmp_path_factory):
     warehouse = tailwh.connect(tmp_path_factory.mktemp("zeros"))
-    records = [{"text": text, "answer": "a"} for text in tiny.sentences(60, 6)]
+    texts = enumerate(tiny.sentences(60, 6))
+    records = [{"text": text, "answer": "a", "label": n % 2} for n, text in texts]
     for model, oracle in ((student, truth), (truth, student)):
         warehouse.ingest(model, records, oracle=oracle, tokenizer=tiny.byte_tokenizer())
     samplers = [*SAMPLERS, "oracle_tail=0.003"]
