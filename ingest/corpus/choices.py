@@ -149,7 +149,9 @@ class ChoiceReader:
     def _shown(self, fields: Fields, texts: list[str]) -> list[str]:
         if self._template:
             texts = [
-                self._template.render(fields, choice=text, number=number, letter=letter(number))
+                self._template.render(
+                    fields.rest, fields.where, choice=text, number=number, letter=letter(number)
+                )
                 for number, text in enumerate(texts)
             ]
         if not all(text.strip() for text in texts):

@@ -128,7 +128,8 @@ class Corpus:
     def fields_of(self, where: str, record: object) -> Fields:
         fields = Fields(where, record, self._scored, self.notices)
         if template := self.options.template:
-            fields.rest[RENDERED] = checked_text(template.render(fields), where, RENDERED)
+            rendered = template.render(fields.rest, where)
+            fields.rest[RENDERED] = checked_text(rendered, where, RENDERED)
         return fields
 
     def _fields(self, records: Iterable[Record]) -> Iterator[Fields]:

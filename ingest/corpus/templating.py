@@ -2,14 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailwh.warehouse.errors import TailwhError, first_line
-
-if TYPE_CHECKING:
-    from tailwh.ingest.corpus.fields import Fields
 
 _FILE_NAME = re.compile(r"[^\s{}]*(/[^\s{}]+|\.\w+)")
 
@@ -57,14 +55,14 @@ class RecordTemplate:
         if not self.fields and (single := re.search(r"\{(\w+)\}", source)):
             raise TailwhError(f"{flag} is Jinja, which writes {single[0]} as {{{single[0]}}}.")
 
-    def render(self, fields: "Fields", **more: Any) -> str:
-        record = {str(name): value for name, value in fields.rest.items()}
+    def render(self, fields: Mapping[Any, Any], where: str, **more: Any) -> str:
+        record = {str(name): value for name, value in fields.items()}
         try:
             text: str = self._template.render({"record": record} | record | more)
             text.encode()
         except Exception as error:  # a template is a program, and can fail in any way
             raise TailwhError(
-                f"{fields.where}: {self._flag} fails: {first_line(error)}\n"
+                f"{where}: {self._flag} fails: {first_line(error)}\n"
                 f"The record's fields are {', '.join(map(repr, list(record)[:20]))}."
             ) from None
         return text

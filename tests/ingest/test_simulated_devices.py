@@ -81,6 +81,7 @@ def on_the_cpu(tmp_path_factory, models):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.long
 def test_every_job_stores_what_the_cpu_does(machine, models, on_the_cpu, tmp_path, monkeypatch):
     device, kind = MACHINES[machine]
     with simulated(monkeypatch, **kind):

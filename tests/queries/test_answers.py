@@ -142,6 +142,7 @@ def test_distinct_right_counts_the_different_answers_in_each_subset_of_samples(t
     assert (row["distinct_right"], row["distinct_right_se"]) == mean_and_error(found)
 
 
+@pytest.mark.long
 def test_the_sampled_gain_at_valid_diversity_is_the_exact_one(wh):
     table = torch.zeros(400, 400)
     table[:, ID[";"]] = 1

@@ -61,6 +61,7 @@ def asked(wh, name, model="*", **parameters):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.long
 def test_a_subset_is_as_if_the_other_records_were_not_there(name, tidy, evens):
     alone = asked(evens, name).drop("doc", "prompt_id", "subset", strict=False)
     subsets = [asked(tidy, name, where="meta ->> 'group' = 'x'")]

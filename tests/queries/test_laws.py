@@ -152,6 +152,7 @@ def keys(frame):
 
 
 @pytest.mark.parametrize("name", [name for name in ESTIMATING if name != "by_document"])
+@pytest.mark.long
 def test_copies_of_a_sample_narrow_no_interval(name, copied):
     once, often = (asked(warehouse, name) for warehouse in copied)
     on = [key for key in keys(once) if (name, key) != ("compare_samplers", "threshold")]
@@ -168,6 +169,7 @@ def evens(made):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.long
 def test_a_subset_is_as_if_the_other_rows_were_not_there(name, tidy, evens):
     alone = asked(evens, name)
     assert_same(asked(tidy, name, where="meta ->> 'group' = 'x'"), alone)

@@ -156,6 +156,7 @@ def test_the_public_helpers(spectral, world):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_exact_intervals_cover_and_are_narrower(wh, folder):
     """Each subset is a small study of a calibrated model, so every true gap is 0."""
     world = World(2500, 30, width=150, seed=4)

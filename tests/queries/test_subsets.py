@@ -81,6 +81,7 @@ def rows_of(warehouse, view, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ONE_MODEL + PAIRED, ids=lambda case: f"{case[0]}-{case[2]}")
+@pytest.mark.long
 def test_a_class_clustered_by_author_matches_a_plain_jackknife(case, labelled):
     name, which, estimate, prefix, rows, statistic = case
     frame = rows_of(labelled, "pairs" if case in PAIRED else "tokens", "a")

@@ -74,6 +74,7 @@ OF_CHOICES = {name for name, one in analyses.built_in().items() if one.group == 
 @pytest.mark.parametrize(
     "name", sorted(analyses.built_in().keys() - {"minimal_pairs", "scaling", *OF_CHOICES})
 )
+@pytest.mark.long
 def test_zeros_give_no_nan(known, name):
     is_of_samples = "steps" in analyses.built_in()[name].required_views
     found = known.query(name, runs=["s-pure", "s-e*3", "s-o*3"] if is_of_samples else "*-memory")

@@ -125,6 +125,7 @@ def test_a_missing_extra_is_named(module, arguments, cli, small, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_table_fits_100_columns(cli, filled):
     classes = ["-p", "label=meta.kind", "-p", "positive=a"]
     commands = [

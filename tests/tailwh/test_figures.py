@@ -43,6 +43,7 @@ def drawn_boxes(figure):
 
 
 @pytest.mark.parametrize("name", DRAWN)
+@pytest.mark.long
 def test_nothing_is_clipped_or_overlaps(study, name):
     figure = study.plot(name, size=(3.3, 2.4), labels=LABELS)
     assert tuple(figure.get_size_inches()) == (3.3, 2.4)

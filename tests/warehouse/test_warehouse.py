@@ -177,6 +177,7 @@ DAMAGE = {
 @pytest.mark.slow
 @pytest.mark.parametrize("finding", DAMAGE)
 @pytest.mark.catalog
+@pytest.mark.long
 def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cli, undisturbed):
     fill()
     assert not cli("verify").status
@@ -197,6 +198,7 @@ def test_damage_is_found_and_only_it_is_recomputed(finding, fill, wh, folder, cl
 @pytest.mark.slow
 @pytest.mark.catalog
 @pytest.mark.parametrize("large", [0, 10**9])
+@pytest.mark.long
 def test_selecting_a_run_reads_none_of_the_others(large, fill, folder, monkeypatch):
     monkeypatch.setattr("tailwh.warehouse.sql.scans._ROWS_FOR_OWN_SCAN", large)
     fill()

@@ -60,6 +60,7 @@ def test_an_edit_to_a_helper_or_its_constant_compiles_the_kernel_again(tmp_path,
     assert result_and_reuse(30, 400) == (430, False)
 
 
+@pytest.mark.long
 def test_the_kernels_follow_reordered_columns():
     run(
         sys.executable, "-c", f"import sys; sys.path += [{str(ROOT / 'tests/helpers')!r}]{REVERSED}"

@@ -24,6 +24,7 @@ def test_the_kernels_match_float64_in_the_interpreter():
 
 
 @pytest.mark.parametrize("release", ["oldest", "newest"])
+@pytest.mark.long
 def test_the_kernels_compile_for_three_generations_of_gpu(release):
     environment = os.environ.copy()
     if release == "oldest":
