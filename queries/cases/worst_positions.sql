@@ -52,12 +52,15 @@ sizes AS (
     SELECT run, partner_run, doc, pos, pos_b, NULL, abs(value_b - value_a), value_b
     FROM picked('sides') WHERE NOT isnan(value_b - value_a)
 ),
-worst AS (
+worst AS MATERIALIZED (
     SELECT run_a, run_b, unnest(max_by(
         struct_pack(doc, pos, pos_b, kl, size, value_b), size + 1e-11 * priority(doc, pos),
         $top::BIGINT
     ), recursive := true)
     FROM sizes GROUP BY run_a, run_b
+),
+cases AS MATERIALIZED ( -- a first cut, so that DuckDB does not hash every token in the joins below
+    FROM stored('tokens') WHERE list_contains((SELECT list(DISTINCT doc) FROM worst), doc)
 )
 SELECT run_a, run_b, w.doc, w.pos, a.token, kl,
     right(concat(d.prompt, excerpt(d.text, a.byte_start - 160, a.byte_start)), 40) AS preceding,
@@ -66,7 +69,7 @@ SELECT run_a, run_b, w.doc, w.pos, a.token, kl,
     coalesce(value_b, b.gold_logprob) AS gold_logprob_b,
     nullif(gold_logprob_b - gold_logprob_a, 'nan'::DOUBLE) AS diff
 FROM worst w
-JOIN stored('tokens') a ON a.run = run_a AND a.doc = w.doc AND a.pos = w.pos
-JOIN stored('tokens') b ON b.run = run_b AND b.doc = w.doc AND b.pos = w.pos_b
+JOIN cases a ON a.run = run_a AND a.doc = w.doc AND a.pos = w.pos
+JOIN cases b ON b.run = run_b AND b.doc = w.doc AND b.pos = w.pos_b
 JOIN stored('documents') d ON d.run = run_a AND d.doc = w.doc
 ORDER BY run_a, run_b, size DESC, w.doc, w.pos

@@ -239,11 +239,14 @@ _firsts AS (
         gold_logprob, same_reading, temperature, from_spectra
     FROM query_table(source) JOIN query_table(links) USING (run_a, run_b)
     JOIN (SELECT run AS run_a, * FROM stored('tokens')) USING (run_a, doc)
+),
+_seconds AS ( -- DuckDB hashes these, so it is spared the rows of all other runs
+    SELECT run AS run_b, pos AS pos_b, * FROM stored('tokens')
+    WHERE list_contains((SELECT list(DISTINCT run_b) FROM query_table(links)), run)
 )
 SELECT run_a AS run, run_b AS partner_run, doc, a.pos, pos_b, a.context, b.context AS context_b,
     a.gold_logprob AS value_a,
     if(from_spectra, (b.gold_logprob - top) / temperature - log_total, b.gold_logprob) AS value_b
-FROM _firsts a JOIN (SELECT run AS run_b, pos AS pos_b, * FROM stored('tokens')) b
-    USING (run_b, doc, pos_b, token_id)
+FROM _firsts a JOIN _seconds b USING (run_b, doc, pos_b, token_id)
 LEFT JOIN _normalisers USING (run_a, run_b, doc, pos_b)
 WHERE a.byte_start = b.byte_start OR NOT same_reading;

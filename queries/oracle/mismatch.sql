@@ -50,9 +50,13 @@ sides AS NOT MATERIALIZED (
     FROM paired_logprobs('shared', 'compared') LEFT JOIN drawn USING (run, partner_run, doc, pos)
     WHERE value_a IS NOT NULL AND value_b IS NOT NULL
 ),
+differences AS MATERIALIZED ( -- the join is slow, and is read four times
+    SELECT run, partner_run, doc, pos, context, context_b,
+        if(value_a = value_b, 0, value_b - value_a) AS d
+    FROM sides
+),
 known AS NOT MATERIALIZED (
-    SELECT *, if(value_a = value_b, 0, value_b - value_a) AS d, exp(least(d, 150)) AS r
-    FROM sliced('sides', tests_model := false)
+    SELECT *, exp(least(d, 150)) AS r FROM sliced('differences', tests_model := false)
 ),
 pieces AS (
     SELECT stratum, cluster_id, doc, count(*) AS n, sum(d) AS total, sum(abs(d)) AS size,
