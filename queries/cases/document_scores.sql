@@ -39,12 +39,20 @@ WITH sums AS (
         list(((gold_logprob + t.entropy) / sqrt(nullif(varentropy, 0)))::FLOAT) AS z
     FROM picked('tokens') t WHERE gold_logprob IS NOT NULL GROUP BY run, doc
 ),
+-- Sorting is slow, so only the values up to the quantile k are sorted.
+quantiles AS (
+    SELECT *, list_aggregate(g, 'quantile_disc', least(abs($k::DOUBLE), 1)) AS g_k,
+        list_aggregate(z, 'quantile_disc', least(abs($k::DOUBLE), 1)) AS z_k
+    FROM sums
+),
 scores AS (
     SELECT * EXCLUDE (g, z), -logprob AS loss, exp(loss) AS perplexity, tokens AS length,
         loss / nullif(log_rank, 0) AS log_rank_ratio,
-        list_avg(list_sort(g)[:greatest(1, floor($k * tokens + 1e-9)::BIGINT)]) AS min_k_prob,
-        list_avg(list_sort(z)[:greatest(1, floor($k * list_count(z) + 1e-9)::BIGINT)]) AS min_k
-    FROM sums
+        greatest(1, floor($k * tokens + 1e-9)::BIGINT) AS g_count,
+        greatest(1, floor($k * list_count(z) + 1e-9)::BIGINT) AS z_count,
+        list_avg(list_sort([x FOR x IN g IF x <= g_k])[:g_count]) AS min_k_prob,
+        list_avg(list_sort([x FOR x IN z IF x <= z_k])[:z_count]) AS min_k
+    FROM quantiles
 ),
 with_oracle AS (
     SELECT run, doc, avg(gold_logprob - oracle_gold_logprob) AS reference,

@@ -243,6 +243,19 @@ def test_each_score_matches_the_models_own_logits(wh, small, tmp_path):
     assert by_name == pytest.approx(by_oracle, abs=1e-5)
 
 
+@pytest.mark.parametrize("percent", [1, 7, 20, 29, 50, 100])
+def test_min_k_averages_the_lowest_share_whatever_the_length_and_the_ties(tmp_path, percent):
+    rng, lengths = np.random.default_rng(0), np.array([*range(1, 40), 100, 200])
+    logprob = -rng.integers(1, 30, lengths.sum()) / 4
+    columns = {"gold_logprob": logprob, "token_id": 1, "entropy": 1.0, "varentropy": 4.0}
+    write_run(tmp_path, "a", lengths, columns)
+    texts = np.split(logprob, lengths.cumsum()[:-1])
+    lowest = np.array([np.sort(g)[: max(1, len(g) * percent // 100)].mean() for g in texts])
+    found = tailwh.connect(tmp_path).query("document_scores", k=percent / 100)
+    assert found["min_k_prob"].to_numpy() == pytest.approx(lowest)
+    assert found["min_k"].to_numpy() == pytest.approx((lowest + 1) / 2)
+
+
 @pytest.mark.slow
 def test_the_classes_may_be_right_and_wrong_samples(wh, small, tmp_path):
     (run,) = wh.generate(small, prompts=tiny.sentences(12, 4), new_tokens=4)
