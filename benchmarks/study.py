@@ -5,6 +5,7 @@ python benchmarks/study.py quick    the main result, for one model
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ BASELINES |= {f"SmolLM2-{size}-Instruct": f"SmolLM2-{size}" for size in ("135M",
 PROMPTS = 4  # for each set
 RULES = "min_p,top_p,epsilon,eta,typical,top_k,top_a,best_cut"
 STUDENTS = (100_000, 1_000_000)  # the tokens that each is trained on
+SEEDS = range(5)  # one training differs from the next by more than its interval
 # Models differ in their start tokens, so none gets one.
 READING = {"prompt_field": "prompt", "choices_field": "valid", "bos": False}
 
@@ -115,10 +117,10 @@ def zipf(out: Path) -> None:
         "smoothed": truths.Chain((1 - truths.NOISE) * table + truths.NOISE / len(table)),
         "ignorant": truths.Chain(np.tile(table.mean(0), (len(table), 1))),
     }
-    for tokens in STUDENTS:
-        folder = study.out / f"student-{tokens // 1000}k"
+    for tokens, seed in product(STUDENTS, SEEDS):
+        folder = study.out / f"student-{tokens // 1000}k-{seed}"
         if not folder.exists():
-            truths.train(truth, tokens).save_pretrained(study.out / "unfinished")
+            truths.train(truth, tokens, seed).save_pretrained(study.out / "unfinished")
             (study.out / "unfinished").rename(folder)
         made_up[folder.name] = transformers.GPT2LMHeadModel.from_pretrained(folder)
     # The students were trained with a start token.

@@ -94,17 +94,15 @@ def zipf_chain(size: int = 1000, classes: int = 20) -> Chain:
     return Chain(table[np.arange(size) % classes])
 
 
-def train(truth: Chain, tokens: int) -> Any:
+def train(truth: Chain, tokens: int, seed: int) -> Any:
     """Gives a two-layer GPT-2, trained until its loss on held-out text stops falling."""
-    texts, held_out = (
-        torch.from_numpy(truth.draw(count, seed))
-        for count, seed in ((tokens // LENGTH, 1), (256, 2))
-    )
+    drawn = torch.from_numpy(truth.draw(256 + tokens // LENGTH, seed))
+    held_out, texts = drawn[:256], drawn[256:]
     shape = {"n_positions": LENGTH + 8, "n_embd": 64, "n_layer": 2, "n_head": 4}
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)
     settings = {"bos_token_id": 0, "eos_token_id": 0, "activation_function": "gelu"}
     config = transformers.GPT2Config(vocab_size=len(truth.words), **shape, **rates, **settings)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = transformers.GPT2LMHeadModel(config)
     optimiser = torch.optim.AdamW(model.parameters(), 5e-3, weight_decay=0.1, fused=True)
 
