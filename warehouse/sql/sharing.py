@@ -48,7 +48,7 @@ def _trainings_named_by_folders(runs: list[Output]) -> set[str]:
 
 
 class _Shared(Session):
-    """This session stays limited to what is shared when it has to look at the warehouse again."""
+    """Stays limited to what is shared when it has to look at the warehouse again."""
 
     def after_changes(self, wanted: set[str] | None) -> Session | None:
         later = super().after_changes(wanted)
